@@ -1,0 +1,163 @@
+# shellcheck shell=bash
+# Building servers and the extension.
+#
+# There are three flavours, each a source tree $work/FLAVOUR with its objects in
+# _build: "stock" and "patched" are optimised, "assert" is for the tests.  The
+# trees are made from patches/ alone, and only files whose content differs are
+# rewritten, so ninja rebuilds no more than it must.
+# shellcheck source=scripts/lib/series.sh
+. "$(dirname "${BASH_SOURCE[0]}")/series.sh"
+
+readonly COMMON_OPTIONS=(--libdir=lib -Dauto_features=disabled
+	-Dicu=enabled -Dreadline=enabled -Dzlib=enabled)
+readonly OPTIMISED_OPTIONS=(--buildtype=debugoptimized -Dssl=openssl -Dlz4=enabled -Dzstd=enabled)
+readonly ASSERT_OPTIONS=(-Dcassert=true -Dinjection_points=true -Dtap_tests=enabled
+	-Doptimization=g -Ddebug=false -Dc_args=-g1 -Dwerror=true)
+
+jobs=${JOBS:-$(nproc)}
+[[ $jobs =~ ^[1-9][0-9]*$ ]] || die "JOBS must be a positive number, not \"$jobs\""
+
+# prepare [GROUP...]: check the arguments; get packages and PostgreSQL's source.
+prepare() {
+	select_series
+	use_work
+	"$top/scripts/deps" build "$@"
+	"$top/scripts/fetch"
+}
+
+# is_current STAMP VALUE: whether the file STAMP holds VALUE.
+is_current() {
+	[[ -f $1 && $(<"$1") == "$2" ]]
+}
+
+# Lock a flavour and bring its source up to date; set $src, $obj and $tree.
+use_flavour() {
+	flavour=$1
+	src=$work/$flavour
+	obj=$src/_build
+	lock "$flavour"
+	if [[ $flavour == stock ]]; then
+		tree=$(patched_tree)
+	else
+		tree=$(patched_tree "${patches[@]}")
+	fi
+	mkdir -p "$src"
+	rm -f "$src.index.lock"
+	(
+		export GIT_INDEX_FILE=$src.index
+		cd "$src"
+		source_git --work-tree=. update-index -q --refresh
+		source_git --work-tree=. read-tree -u --reset "$tree"
+	)
+	# With relative paths in the hash, flavours and clones share ccache's entries.
+	export CCACHE_BASEDIR=$src CCACHE_NOHASHDIR=1
+	export CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime,time_macros
+}
+
+# Set the array $options to meson's options for the flavour in use.
+list_options() {
+	local extra
+	options=("${COMMON_OPTIONS[@]}")
+	if [[ $flavour == assert ]]; then
+		options+=("${ASSERT_OPTIONS[@]}")
+	else
+		options+=("${OPTIMISED_OPTIONS[@]}")
+	fi
+	# The tests run through this Python, and root's own may be out of reach.
+	[[ ! -x /usr/bin/python3 ]] || options+=(-DPYTHON=/usr/bin/python3)
+	# xargs splits at blanks and honours quotes, as a shell would.
+	extra=$(xargs -r printf '%s\n' <<<"${MESON_OPTIONS:-}") || die "MESON_OPTIONS has an unmatched quote"
+	[[ -z $extra ]] || mapfile -t -O "${#options[@]}" options <<<"$extra"
+}
+
+# All that an installed server depends on, but for its prefix.
+server_inputs() {
+	echo "$tree $(build_settings)"
+}
+
+build_settings() {
+	local options
+	list_options
+	echo "${options[*]} ${CC:-} ${CFLAGS:-} ${CPPFLAGS:-} ${LDFLAGS:-}"
+}
+
+# configure PREFIX
+configure() {
+	local options settings
+	list_options
+	settings=$(build_settings)
+	# Meson remembers an option that is no longer given, so start afresh.
+	if ! is_current "$obj/settings.stamp" "$settings"; then
+		rm -rf "$obj"
+		step "Configuring the $flavour build in $src" "$flavour-configure" \
+			meson setup "$obj" "$src" "${options[@]}" --prefix="$1"
+		echo "$settings" >"$obj/settings.stamp"
+	elif ! is_current "$obj/prefix.stamp" "$1"; then
+		rm -f "$obj/prefix.stamp"
+		meson configure "$obj" --prefix="$1" >/dev/null
+	fi
+	echo "$1" >"$obj/prefix.stamp"
+}
+
+# install_server PREFIX [DESTDIR]: build the flavour in use, and install it.
+install_server() {
+	local targets=(all) what="PostgreSQL $(stock_version)"
+	[[ $flavour != assert ]] || targets+=(testprep)
+	[[ $flavour == stock ]] || what+="${series[*]/#/ +}"
+	configure "$1"
+	step "Compiling $what (some minutes the first time)" "$flavour-compile" \
+		ninja -C "$obj" -j "$jobs" "${targets[@]}"
+	step "Installing in ${2:-}$1" "$flavour-install" \
+		env DESTDIR="${2:-}" meson install -C "$obj" --no-rebuild
+}
+
+# Print the extension's files and folders, relative to the checkout.
+extension_files() (
+	cd "$top"
+	find Makefile meson.build ./*.control ./*--*.sql src sql expected t monitoring \
+		-type f ! -name '*.o' ! -name '*.bc' 2>/dev/null | LC_ALL=C sort || true
+)
+
+extension_inputs() {
+	extension_files | (cd "$top" && xargs -d '\n' sha256sum) | digest
+}
+
+# Copy the extension to a new folder $ext, which has a plain path and which the
+# servers' user can read.
+copy_extension() {
+	ext=$work/$flavour-extension
+	rm -rf "$ext"
+	mkdir "$ext"
+	extension_files | (cd "$top" && xargs -d '\n' cp --parents --no-preserve=mode -t "$ext")
+}
+
+# install_extension BINDIR: build it with PGXS and install it for that server.
+install_extension() {
+	copy_extension
+	step "Building the extension" "$flavour-extension" \
+		env -u DESTDIR -u prefix make -C "$ext" -j "$jobs" PG_CONFIG="$1/pg_config" install
+}
+
+# Make sure that the flavour in use is installed in the work folder; set $bindir.
+# Each choice of series has a folder of its own, so that several can be run.
+install_flavour() {
+	local name=$flavour prefix inputs
+	[[ $flavour != patched ]] || name=$(IFS=+ && echo "${series[*]:-patched}")
+	prefix=$work/install/$name
+	bindir=$prefix/bin
+
+	inputs=$(server_inputs)
+	if ! is_current "$prefix/server.stamp" "$inputs"; then
+		rm -rf "$prefix"
+		install_server "$prefix"
+		echo "$inputs" >"$prefix/server.stamp"
+	fi
+
+	if [[ $flavour == patched ]] && with_extension; then
+		inputs=$(extension_inputs)
+		if ! is_current "$prefix/extension.stamp" "$inputs"; then
+			install_extension "$bindir"
+			echo "$inputs" >"$prefix/extension.stamp"
+		fi
+	fi
+}
