@@ -19,6 +19,7 @@ PGFILEDESC = "pg_retain - watch the retention of dead tuples on a subscriber"
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c)))
 DATA = $(sort $(wildcard pg_retain--*.sql))
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
+REGRESS_OPTS = --temp-instance=tmp_check --temp-config=sql/server.conf
 TAP_TESTS = 1
 
 ifeq ($(origin prefix),command line)
@@ -35,6 +36,9 @@ endif
 endif
 
 include $(PGXS)
+
+PG_PROVE_FLAGS += -I t/lib
+export enable_injection_points
 
 $(OBJS): $(wildcard src/*.h)
 
@@ -70,7 +74,13 @@ stock-bindir:
 check-world:
 	@scripts/check --world
 
-demo check check-abi lint apply tree patches install deb dist clean:
+tree:
+	@scripts/tree
+
+patches:
+	@scripts/tree --export
+
+demo check check-abi lint apply install deb dist clean:
 	@scripts/$@
 
 endif

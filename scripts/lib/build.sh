@@ -17,12 +17,29 @@ readonly ASSERT_OPTIONS=(-Dcassert=true -Dinjection_points=true -Dtap_tests=enab
 jobs=${JOBS:-$(nproc)}
 [[ $jobs =~ ^[1-9][0-9]*$ ]] || die "JOBS must be a positive number, not \"$jobs\""
 
-# prepare [GROUP...]: check the arguments; get packages and PostgreSQL's source.
+# prepare GROUP...: check the arguments; get packages and PostgreSQL's source.
 prepare() {
 	select_series
 	use_work
-	"$top/scripts/deps" build "$@"
+	"$top/scripts/deps" "$@"
 	"$top/scripts/fetch"
+}
+
+# Builds read patches/ alone, which may surprise someone at work in the git tree.
+warn_of_unexported_work() {
+	local name
+	[[ -O $dev_tree/.git ]] || return 0
+	for name in "${series[@]}"; do
+		! has_unexported_commits "$name" ||
+			say "notice: branch $name in build/postgresql is not built until \"make patches\" exports it"
+	done
+	[[ -z $(dev_git status --porcelain) ]] ||
+		say "notice: uncommitted changes in build/postgresql are not built"
+}
+
+# patched_files A|M|AM: print the files that the series add or modify.
+patched_files() {
+	source_git diff --name-only --no-renames --diff-filter="$1" stock "$tree"
 }
 
 # is_current STAMP VALUE: whether the file STAMP holds VALUE.
@@ -39,16 +56,13 @@ use_flavour() {
 	if [[ $flavour == stock ]]; then
 		tree=$(patched_tree)
 	else
+		warn_of_unexported_work
 		tree=$(patched_tree "${patches[@]}")
 	fi
 	mkdir -p "$src"
 	rm -f "$src.index.lock"
-	(
-		export GIT_INDEX_FILE=$src.index
-		cd "$src"
-		source_git --work-tree=. update-index -q --refresh
-		source_git --work-tree=. read-tree -u --reset "$tree"
-	)
+	index_git "$src.index" "$src" update-index -q --refresh
+	index_git "$src.index" "$src" read-tree -u --reset "$tree"
 	# With relative paths in the hash, flavours and clones share ccache's entries.
 	export CCACHE_BASEDIR=$src CCACHE_NOHASHDIR=1
 	export CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime,time_macros
@@ -101,9 +115,10 @@ configure() {
 
 # install_server PREFIX [DESTDIR]: build the flavour in use, and install it.
 install_server() {
-	local targets=(all) what="PostgreSQL $(stock_version)"
+	local targets=(all) what
+	what="PostgreSQL $(stock_version)"
 	[[ $flavour != assert ]] || targets+=(testprep)
-	[[ $flavour == stock ]] || what+="${series[*]/#/ +}"
+	[[ $flavour == stock ]] || what+=" with ${series[*]:-no patches}"
 	configure "$1"
 	step "Compiling $what (some minutes the first time)" "$flavour-compile" \
 		ninja -C "$obj" -j "$jobs" "${targets[@]}"
@@ -111,10 +126,10 @@ install_server() {
 		env DESTDIR="${2:-}" meson install -C "$obj" --no-rebuild
 }
 
-# Print the extension's files and folders, relative to the checkout.
+# Print the extension's files, relative to the checkout.
 extension_files() (
 	cd "$top"
-	find Makefile meson.build ./*.control ./*--*.sql src sql expected t monitoring \
+	find Makefile meson.build meson_options.txt ./*.control ./*--*.sql src sql expected t monitoring \
 		-type f ! -name '*.o' ! -name '*.bc' 2>/dev/null | LC_ALL=C sort || true
 )
 

@@ -5,6 +5,7 @@
 set -euo pipefail
 shopt -s inherit_errexit nullglob
 umask 022
+trap 'exit 130' INT
 
 top=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 
@@ -35,19 +36,29 @@ is_plain_path() {
 
 # absolute_path PATH: also expands the ~/ that some shells leave in NAME=~/x.
 absolute_path() {
-	realpath -m -- "${1/#\~\//"${HOME:-~}"/}"
+	realpath -ms -- "${1/#\~\//"${HOME:-~}"/}"
+}
+
+# nearest_existing PATH: print it, or the closest of its parents that exists.
+nearest_existing() {
+	local path=$1
+	while [[ ! -e $path ]]; do path=$(dirname "$path"); done
+	printf '%s\n' "$path"
 }
 
 # Whether the servers' user can enter DIR, or will once it has been created.
 is_reachable() {
-	local dir=$1
-	while [[ ! -e $dir ]]; do dir=$(dirname "$dir"); done
-	unprivileged test -x "$dir"
+	unprivileged test -x "$(nearest_existing "$1")"
 }
 
 # Digest of standard input.
 digest() {
 	sha256sum | cut -d' ' -f1
+}
+
+# The release's version, which META.json holds.
+project_version() {
+	sed -n 's/^   "version": "\(.*\)",$/\1/p' "$top/META.json"
 }
 
 # Set $work, the folder for sources, builds and installs.  That is build/,
@@ -56,7 +67,7 @@ digest() {
 find_work() {
 	local cache=/var/cache
 	if [[ -n ${BUILD_DIR:-} ]]; then
-		work=$(absolute_path "$BUILD_DIR")
+		work=$(realpath -m "$(absolute_path "$BUILD_DIR")")
 	elif is_plain_path "$top" && [[ -O $top && -w $top ]] && is_reachable "$top/build"; then
 		work=$top/build
 	else

@@ -19,7 +19,6 @@ nodes_init() {
 	scratch=
 	trap nodes_cleanup EXIT
 	trap 'exit 129' HUP
-	trap 'exit 130' INT
 	trap 'exit 141' PIPE
 	trap 'exit 143' TERM
 

@@ -81,22 +81,26 @@ source_git() {
 	plain_git --git-dir="$work/source.git" "$@"
 }
 
+# index_git INDEX DIR ARG...: the same, with an index and a working tree.
+index_git() {
+	GIT_INDEX_FILE=$1 source_git -C "$2" --work-tree=. "${@:3}"
+}
+
 stock_version() {
 	source_git show stock:configure.ac | source_version
 }
 
 # patched_tree [PATCH...]: print the id of the git tree of stock plus patches.
 patched_tree() (
-	export GIT_INDEX_FILE=$work/source.git/index.$BASHPID
-	trap 'rm -f "$GIT_INDEX_FILE"' EXIT
-	cd "$work/source.git"
-	source_git read-tree stock
+	index=$work/source.git/index.$BASHPID
+	trap 'rm -f "$index"' EXIT
+	index_git "$index" "$work" read-tree stock
 	for patch; do
-		source_git apply --cached --whitespace=nowarn "$patch" ||
+		index_git "$index" "$work" apply --cached --whitespace=nowarn "$patch" ||
 			die "${patch#"$top"/} does not apply to PostgreSQL $(stock_version)" \
 				"PG_SOURCE must be an unpatched source; the tested one is $TESTED_VERSION."
 	done
-	source_git write-tree
+	index_git "$index" "$work" write-tree
 )
 
 # format_patches REPOSITORY RANGE DIR: write the commits in the form of patches/.
@@ -106,4 +110,22 @@ format_patches() {
 	[[ -z $merges ]] || die "$2 holds a merge, which a patch cannot carry" "Rebase it."
 	plain_git -C "$1" format-patch --quiet --zero-commit --no-signature --no-numbered --full-index \
 		--output-directory="$3" "$2"
+}
+
+# The git tree in which the patches are edited; see scripts/tree.
+readonly dev_tree=$top/build/postgresql
+
+dev_git() {
+	plain_git -C "$dev_tree" "$@"
+}
+
+# branch_tip SERIES: print its commit, or nothing if there is no such branch.
+branch_tip() {
+	dev_git rev-parse --quiet --verify "refs/heads/$1" || true
+}
+
+has_unexported_commits() {
+	local tip
+	tip=$(branch_tip "$1")
+	[[ -n $tip && $tip != "$(dev_git config "retain.$1.commit")" ]]
 }
