@@ -1,0 +1,1 @@
+"""The machinery behind measure.sh.  What is measured is declared in ../scenarios."""

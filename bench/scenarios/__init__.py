@@ -1,0 +1,12 @@
+"""Everything that measure.sh can measure.  To add to it, see docs/benchmarks.md."""
+
+from . import apply, horizon, planner_probe, publisher, replay, stalls
+
+SCENARIOS = [
+    *replay.SCENARIOS,
+    *stalls.SCENARIOS,
+    *publisher.SCENARIOS,
+    *horizon.SCENARIOS,
+    *apply.SCENARIOS,
+    *planner_probe.SCENARIOS,
+]
