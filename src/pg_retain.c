@@ -1,0 +1,17 @@
+/*-------------------------------------------------------------------------
+ *
+ * pg_retain.c
+ *	  Entry point of the pg_retain library.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+PG_MODULE_MAGIC_EXT(
+					.name = "pg_retain",
+					.version = "1.0"
+);
