@@ -60,8 +60,9 @@ SKIP:
 				't|',
 				"$name: no step back and no gap");
 			$pair->wait_for_horizon;
-			like($pair->verdict($offset), qr/^(update_deleted,?)+$/,
-				"$name: detected");
+
+			# A publisher that has crashed must not repeat earlier updates.
+			is($pair->verdict($offset), 'update_deleted', "$name: detected");
 		}
 	}
 }

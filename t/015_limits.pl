@@ -96,13 +96,11 @@ is($sub->sql('SELECT xmin IS NULL FROM retain.slot'),
 
 my $pair = $stalls{disabled}{pair};
 
-is( $pair->race('UPDATE t SET v = 1 WHERE id = 1', 'DELETE FROM t WHERE id = 1'),
-	'update_missing',
-	'a delete during the stop is forgotten');
+$pair->race('UPDATE t SET v = 1 WHERE id = 1', 'DELETE FROM t WHERE id = 1');
 like(
 	$pair->verdict_log,
-	qr/may have been deleted.*max_retention_duration/s,
-	'which the verdict admits');
+	qr/conflict=update_missing\n.*may have been deleted.*max_retention_duration/,
+	'a delete during the stop is forgotten, which the verdict admits');
 
 $_->{end}->($_->{pair}) for @stalls{@names};
 foreach my $name (@names)
