@@ -12,7 +12,7 @@ nodes_init() {
 	local name
 	# The caller's own connection settings must not lead to another server.
 	for name in "${!PG@}"; do
-		[[ $name == PG_* ]] || unset "$name"
+		[[ $name == PG_* ]] || export -n "${name?}"
 	done
 	export PGUSER=postgres PGDATABASE=postgres
 
