@@ -1,0 +1,80 @@
+/*-------------------------------------------------------------------------
+ *
+ * history.h
+ *	  The conflict history, retain.conflicts.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef PG_RETAIN_HISTORY_H
+#define PG_RETAIN_HISTORY_H
+
+#include "replication/conflict_hook.h"
+#include "storage/lockdefs.h"
+#include "utils/jsonb.h"
+
+/* Columns of retain._conflicts() and of the storage, from zero */
+typedef enum HistoryColumn
+{
+	HISTORY_TIME,
+	HISTORY_SUBID,
+	HISTORY_SUBNAME,
+	HISTORY_RELID,
+	HISTORY_SCHEMANAME,
+	HISTORY_RELNAME,
+	HISTORY_SUBSCRIBED_AS,
+	HISTORY_TYPE,
+	HISTORY_OUTCOME,
+	HISTORY_KEY,
+	HISTORY_LOCAL_ROW,
+	HISTORY_REMOTE_ROW,
+	HISTORY_INDEX_NAME,
+	HISTORY_LOCAL_XID,
+	HISTORY_LOCAL_TIME,
+	HISTORY_LOCAL_ORIGIN,
+	HISTORY_REMOTE_XID,
+	HISTORY_REMOTE_TIME,
+	HISTORY_REMOTE_ORIGIN,
+	HISTORY_REMOTE_LSN,
+} HistoryColumn;
+
+#define HISTORY_NUM_COLUMNS (HISTORY_REMOTE_LSN + 1)
+
+/* How an entry shows row contents, from best to worst */
+typedef enum HistoryDetail
+{
+	HISTORY_DETAIL_JSON,		/* each value as to_jsonb() has it */
+	HISTORY_DETAIL_TEXT,		/* each value as a string */
+	HISTORY_DETAIL_NONE,
+} HistoryDetail;
+
+/* history.c */
+extern bool history_preloaded;
+extern int	history_duration;
+extern int	history_overwrite_interval;
+extern void history_init(void);
+
+/* history_entry.c */
+extern HeapTuple history_make_entry(const ApplyConflict *conflict,
+									HistoryDetail detail, TupleDesc desc);
+extern Jsonb *history_make_key(const ApplyConflict *conflict, HistoryDetail detail);
+
+/* history_expire.c */
+extern void history_register_launcher(void);
+
+/* history_record.c */
+extern void history_record(const ApplyConflict *conflict);
+
+/* history_store.c */
+extern Oid	history_find(void);
+extern Relation history_open(Oid relid, LOCKMODE lockmode);
+extern void history_insert(Relation history, HeapTuple entry);
+extern bool history_contains(Relation history, HeapTuple entry);
+extern bool history_has_expired(HeapTuple entry, TupleDesc desc);
+extern void history_delete_expired(Relation history);
+
+/* history_thin.c */
+extern bool history_is_routine(const ApplyConflict *conflict);
+
+#endif							/* PG_RETAIN_HISTORY_H */

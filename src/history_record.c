@@ -1,0 +1,186 @@
+/*-------------------------------------------------------------------------
+ *
+ * history_record.c
+ *	  Record conflicts from within the apply worker.
+ *
+ * An entry is written by the applying transaction, so that a transaction that
+ * is retried leaves one set of entries.  Each step runs in a subtransaction and
+ * waits for no lock: whatever goes wrong costs a warning, and apply goes on.
+ *
+ * A conflict that raises an error takes that transaction with it.  Its entry
+ * waits in memory for the worker's next commit, which is either the one of
+ * disable_on_error or one that we make as the worker exits.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "history.h"
+#include "replication/origin.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+
+typedef void (*HistoryStep) (const ApplyConflict *conflict, HistoryDetail detail);
+
+/* Entry of the conflict that is ending this worker */
+static HeapTuple pending_entry = NULL;
+
+/*
+ * Run a step in a subtransaction.  If it fails, say so at elevel and return
+ * false.
+ */
+static bool
+try_step(HistoryStep step, const ApplyConflict *conflict, HistoryDetail detail, int elevel)
+{
+	MemoryContext outer = CurrentMemoryContext;
+	MemoryContext context = AllocSetContextCreate(outer, "pg_retain conflict",
+												  ALLOCSET_DEFAULT_SIZES);
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData  *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		step(conflict, detail);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(outer);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL)
+	{
+		/* That was meant for the worker. */
+		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+			ReThrowError(error);
+
+		ereport(elevel,
+				errcode(error->sqlerrcode),
+				errmsg("could not record a conflict in retain.conflicts: %s", error->message));
+	}
+	MemoryContextDelete(context);
+
+	return error == NULL;
+}
+
+/* Returns NULL if this database has no history. */
+static Relation
+open_nowait(void)
+{
+	Oid			relid = history_find();
+
+	if (!OidIsValid(relid))
+		return NULL;
+	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
+		ereport(ERROR,
+				errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("the history is locked"));
+	return history_open(relid, NoLock);
+}
+
+static void
+write_pending(const ApplyConflict *unused, HistoryDetail detail)
+{
+	Relation	history = open_nowait();
+
+	if (history == NULL)
+		return;
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	if (!history_contains(history, pending_entry))
+		history_insert(history, pending_entry);
+	PopActiveSnapshot();
+	table_close(history, NoLock);
+}
+
+static void
+before_commit(XactEvent event, void *arg)
+{
+	if (event != XACT_EVENT_PRE_COMMIT || pending_entry == NULL)
+		return;
+
+	(void) try_step(write_pending, NULL, HISTORY_DETAIL_NONE, WARNING);
+	pending_entry = NULL;
+}
+
+static void
+before_exit(int code, Datum arg)
+{
+	if (pending_entry == NULL)
+		return;
+
+	/* Our commit must not count as progress of the failed transaction. */
+	replorigin_session_origin = InvalidRepOriginId;
+	replorigin_session_origin_lsn = InvalidXLogRecPtr;
+	replorigin_session_origin_timestamp = 0;
+
+	AbortOutOfAnyTransaction();
+	SetConfigOption("synchronous_commit", "local", PGC_BACKEND, PGC_S_OVERRIDE);
+	StartTransactionCommand();
+	CommitTransactionCommand();
+}
+
+static void
+record(const ApplyConflict *conflict, HistoryDetail detail)
+{
+	Relation	history = open_nowait();
+	HeapTuple	entry;
+
+	if (history == NULL)
+		return;
+
+	entry = history_make_entry(conflict, detail, RelationGetDescr(history));
+	if (conflict->outcome != CONFLICT_OUTCOME_ERROR)
+		history_insert(history, entry);
+	else
+	{
+		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+
+		/* A worker does not outlive its first error. */
+		pending_entry = heap_copytuple(entry);
+		RegisterXactCallback(before_commit, NULL);
+		before_shmem_exit(before_exit, 0);
+		MemoryContextSwitchTo(old);
+	}
+	table_close(history, NoLock);
+}
+
+static void
+record_unless_routine(const ApplyConflict *conflict, HistoryDetail detail)
+{
+	if (!history_is_routine(conflict))
+		record(conflict, detail);
+}
+
+/*
+ * Not every value fits jsonb, and not every row.  Record what can be.
+ */
+void
+history_record(const ApplyConflict *conflict)
+{
+	if (try_step(record_unless_routine, conflict, HISTORY_DETAIL_JSON, DEBUG1) ||
+		try_step(record, conflict, HISTORY_DETAIL_TEXT, DEBUG1))
+		return;
+
+	if (try_step(record, conflict, HISTORY_DETAIL_NONE, WARNING))
+		ereport(WARNING,
+				errmsg("recorded a conflict in retain.conflicts without its rows"),
+				errdetail("The rows could not be stored as jsonb."));
+}
