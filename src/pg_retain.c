@@ -10,8 +10,15 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "history.h"
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",
 					.version = "1.0"
 );
+
+void
+_PG_init(void)
+{
+	history_init();
+}

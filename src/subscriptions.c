@@ -19,6 +19,8 @@
 #include "catalog/pg_subscription.h"
 #include "funcapi.h"
 #include "replication/retention.h"
+#include "replication/retention_detect.h"
+#include "replication/retention_options.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
@@ -29,6 +31,7 @@ enum
 	COL_SUBID,
 	COL_RETAIN_DEAD_TUPLES,
 	COL_MAX_RETENTION_DURATION,
+	COL_CONFLICT_RESOLUTION,
 	COL_HORIZON,
 	COL_HORIZON_AGE,
 	COL_LAST_ADVANCE,
@@ -38,6 +41,7 @@ enum
 	COL_WAITING_SINCE,
 	COL_INCOMPLETE_SINCE,
 	COL_INCOMPLETE_REASON,
+	COL_CONFL_UPDATE_DELETED,
 	COL_ROUNDS,
 	COL_STOPS,
 	COL_STATUS_METHOD,
@@ -99,21 +103,22 @@ put_interval(SubscriptionRow *row, int col, int64 usecs)
 	put(row, col, IntervalPGetDatum(interval));
 }
 
-/* Of the subscription's gap and its tables' gaps, show the earliest. */
+/*
+ * Show when the earliest gap began, be it the subscription's or a table's.  The
+ * reason for a table's gap is known only in its database.
+ */
 static void
 put_gap(SubscriptionRow *row, const RetentionGap *gap, TimestampTz tables_since)
 {
-	if (gap->reason != RETENTION_GAP_NONE &&
-		(tables_since == 0 || gap->since <= tables_since))
+	TimestampTz since = tables_since;
+
+	if (gap->reason != RETENTION_GAP_NONE)
 	{
-		put_time(row, COL_INCOMPLETE_SINCE, gap->since);
+		if (since == 0 || gap->since < since)
+			since = gap->since;
 		put_text(row, COL_INCOMPLETE_REASON, RetentionGapCause(gap->reason));
 	}
-	else if (tables_since != 0)
-	{
-		put_time(row, COL_INCOMPLETE_SINCE, tables_since);
-		put_text(row, COL_INCOMPLETE_REASON, "a table has a gap of its own");
-	}
+	put_time(row, COL_INCOMPLETE_SINCE, since);
 }
 
 static void
@@ -194,6 +199,10 @@ retain_subscriptions(PG_FUNCTION_ARGS)
 		put(&row, COL_SUBID, ObjectIdGetDatum(sub->oid));
 		put(&row, COL_RETAIN_DEAD_TUPLES, BoolGetDatum(sub->retaindeadtuples));
 		put(&row, COL_MAX_RETENTION_DURATION, Int32GetDatum(sub->maxretention));
+		put_text(&row, COL_CONFLICT_RESOLUTION,
+				 GetSubscriptionOption(sub->oid, "conflict_resolution"));
+		put(&row, COL_CONFL_UPDATE_DELETED,
+			Int64GetDatum(pgstat_fetch_subscription_update_deleted(sub->oid)));
 
 		/* A standby keeps what its primary keeps, and has no state. */
 		if (sub->retaindeadtuples && !RecoveryInProgress())

@@ -135,8 +135,7 @@ sub create
 
 	# init() writes this setting whatever the version.
 	$self->adjust_conf('postgresql.conf', 'autovacuum_worker_slots', undef);
-	$self->append_conf('postgresql.conf',
-		$base_conf . ($params{conf} // ''));
+	$self->append_conf('postgresql.conf', $base_conf . ($params{conf} // ''));
 	$self->set_clock($params{clock});
 	$self->start;
 	$self->sql('CREATE EXTENSION pg_retain')
