@@ -1,0 +1,173 @@
+# A collector for sql_exporter.  Connect as a member of pg_monitor to one database
+# that has the extension: the metrics cover the whole cluster.  A standby has none.
+collector_name: pg_retain
+
+metrics:
+  - metric_name: pg_retain_active
+    type: gauge
+    help: 1 while the subscription retains dead tuples, 0 while it has stopped.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - active
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_horizon_age
+    type: gauge
+    help: Age of the horizon in transaction IDs; 0 while stopped.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - horizon_age
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_horizon_max_age
+    type: gauge
+    help: Age at which retention stops, conflict_retention_max_xid_age.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - horizon_max_age
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_horizon_wait_seconds
+    type: gauge
+    help: How long the horizon has been held up; 0 if it is not.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - wait_seconds
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_horizon_max_wait_seconds
+    type: gauge
+    help: Wait at which retention stops, max_retention_duration; 0 for no limit.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - max_wait_seconds
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_gap_seconds
+    type: gauge
+    help: How long a gap has been open; 0 if none is.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - gap_seconds
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_rounds_total
+    type: counter
+    help: Completed rounds with the publisher.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - rounds
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_stops_total
+    type: counter
+    help: Times that retention has stopped.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - stops
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_update_deleted_total
+    type: counter
+    help: Conflicts of type update_deleted.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - confl_update_deleted
+    query_ref: subscriptions
+
+  - metric_name: pg_retain_waiting
+    type: gauge
+    help: 1 for what the horizon waits for, without its numbers and names.
+    key_labels:
+      - datname
+      - subname
+      - waiting_for
+    values:
+      - waiting
+    query_ref: waiting
+
+  - metric_name: pg_retain_clock_difference_seconds
+    type: gauge
+    help: Clock of the publisher minus that of the subscriber.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - seconds
+    query_ref: clocks
+
+  - metric_name: pg_retain_conflicts_total
+    type: counter
+    help: Conflicts by type; update_missing includes update_deleted.
+    key_labels:
+      - datname
+      - subname
+      - type
+    values:
+      - conflicts
+    query_ref: conflicts
+
+queries:
+  - query_name: subscriptions
+    query: |
+      SELECT datname, subname,
+             retention_active::integer AS active,
+             coalesce(horizon_age, 0) AS horizon_age,
+             current_setting('conflict_retention_max_xid_age')::integer AS horizon_max_age,
+             CASE WHEN retention_active AND waiting_for IS NOT NULL
+                  THEN greatest(extract(epoch FROM now() - waiting_since), 0)
+                  ELSE 0
+             END AS wait_seconds,
+             max_retention_duration / 1000.0 AS max_wait_seconds,
+             greatest(extract(epoch FROM now() - incomplete_since), 0) AS gap_seconds,
+             rounds, stops, confl_update_deleted
+      FROM retain.subscriptions
+      WHERE retain_dead_tuples AND NOT pg_is_in_recovery()
+
+  - query_name: waiting
+    query: |
+      SELECT datname, subname,
+             regexp_replace(waiting_for, '( of transaction .*| of table .*|( of)? [0-9].*|(?<=connection):.*)$', '')
+               AS waiting_for,
+             1 AS waiting
+      FROM retain.subscriptions
+      WHERE waiting_for IS NOT NULL
+
+  - query_name: clocks
+    query: |
+      SELECT datname, subname, extract(epoch FROM clock_difference) AS seconds
+      FROM retain.subscriptions
+      WHERE clock_difference IS NOT NULL
+
+  - query_name: conflicts
+    query: |
+      SELECT s.datname, s.subname, c.type, c.conflicts
+      FROM retain.subscriptions s
+      JOIN pg_stat_subscription_stats t USING (subid),
+      LATERAL (VALUES ('insert_exists', t.confl_insert_exists),
+                      ('update_origin_differs', t.confl_update_origin_differs),
+                      ('update_exists', t.confl_update_exists),
+                      ('update_missing', t.confl_update_missing),
+                      ('delete_origin_differs', t.confl_delete_origin_differs),
+                      ('delete_missing', t.confl_delete_missing),
+                      ('multiple_unique_conflicts', t.confl_multiple_unique_conflicts)
+              ) c (type, conflicts)
+      WHERE s.retain_dead_tuples AND NOT pg_is_in_recovery()
