@@ -33,7 +33,7 @@ use parent 'PostgreSQL::Test::Cluster';
 
 use Carp;
 use File::Basename qw(dirname);
-use PostgreSQL::Test::Utils;
+use PostgreSQL::Test::Utils qw(run_command slurp_file);
 use Time::HiRes qw(sleep time);
 
 my $base_conf = <<'EOF';
