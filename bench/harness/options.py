@@ -16,7 +16,7 @@ from .model import Build, Plan, Scenario
 DEFAULT = Plan(
     runs=5,
     seconds=4,
-    slice=0.2,
+    slice=0.1,
     scale=10,
     clients=8,
     interval_scale=1,

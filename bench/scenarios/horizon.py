@@ -63,7 +63,7 @@ SCENARIOS = [
     Scenario(
         "horizon",
         "time for the horizon to pass a new XID, with a patched and a stock publisher",
-        Stage("horizon", stretch=1.5, max_runs=1),
+        Stage("horizon", max_runs=1),
         latencies=(latency("patched"), latency("stock")),
     ),
 ]
