@@ -45,7 +45,10 @@ get_sample(Oid relid)
 
 	if (samples == NULL)
 	{
-		HASHCTL		control = {.keysize = sizeof(Oid), .entrysize = sizeof(OverwriteSample)};
+		HASHCTL		control = {
+			.keysize = sizeof(Oid),
+			.entrysize = sizeof(OverwriteSample)
+		};
 
 		samples = hash_create("pg_retain overwrite samples", 16, &control, HASH_ELEM | HASH_BLOBS);
 	}
