@@ -204,12 +204,18 @@ COMMENT ON FUNCTION retain.deleted_rows IS 'the deleted rows that a table retain
 --
 -- retain.check()
 --
--- Every command is valid SQL.  What SQL cannot do here is said in a comment,
--- and no comment contains a name, since a newline in it would end the comment.
+-- Every command is valid SQL for this server.  Anything else, a statement for
+-- the publisher included, goes in a comment.  A name can contain a newline, so
+-- text with names needs _as_comment().
 --
 
 CREATE TYPE retain._finding AS (
     severity text, finding text, datname name, object text, detail text, command text);
+
+CREATE FUNCTION retain._as_comment(lines text)
+RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN regexp_replace(lines, '^|[\r\n]', '\&-- ', 'g');
 
 CREATE FUNCTION retain._check_settings()
 RETURNS SETOF retain._finding
@@ -294,7 +300,7 @@ RETURN CASE
            substring(s.waiting_for FROM '[0-9]+'))
   WHEN s.waiting_for LIKE 'publisher''s commit %' THEN
     format(E'-- Run this on the publisher.  If it finds nothing, look in pg_prepared_xacts there.\n'
-           'SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_xid = %L;',
+           '-- SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_xid = %L;',
            substring(s.waiting_for FROM '[0-9]+'))
   WHEN s.waiting_for = 'apply lag: worker is waiting for a lock' THEN
     format('SELECT pg_terminate_backend(a.pid) FROM pg_stat_activity a, pg_stat_subscription w '
@@ -316,6 +322,16 @@ RETURN CASE
     format(E'-- Wait for apply to catch up.  If nothing arrives, check the network and the publisher.\n'
            'SELECT * FROM pg_stat_subscription WHERE subid = %s;', s.subid)
 END;
+
+-- Accepting a gap can leave the nodes different, so that is only offered.
+CREATE FUNCTION retain._mend_gap(s retain.subscriptions)
+RETURNS text
+LANGUAGE sql STABLE
+RETURN concat_ws(E'\n', retain._mend_wait(s),
+  CASE WHEN s.conflict_resolution <> 'none' THEN
+    retain._as_comment(format(E'If apply has stopped in the gap, run this and then compare the nodes.\n'
+                              'ALTER SUBSCRIPTION %I SET (accept_retention_gap = true);', s.subname))
+  END);
 
 CREATE FUNCTION retain._check_subscriptions(stalled_after interval)
 RETURNS SETOF retain._finding
@@ -344,7 +360,7 @@ BEGIN ATOMIC
        (s.incomplete_reason <> 'a table has a gap of its own' OR s.datname <> current_database()),
      format('there is a gap in the known deletes since %s, because %s',
             s.incomplete_since, s.incomplete_reason),
-     retain._mend_wait(s)),
+     retain._mend_gap(s)),
     ('warning', 'origin_any',
      lower(c.suborigin) = 'any',
      'origin is any, and changes that the publisher only forwards are not covered',
@@ -465,12 +481,53 @@ BEGIN ATOMIC
   SELECT 'warning', 'gap', current_database(), relid::text,
          format('there is a gap in the known deletes since %s, because %s',
                 incomplete_since, incomplete_reason),
-         retain._mend_wait(subscription)
+         retain._mend_gap(subscription)
   FROM t WHERE incomplete_reason <> (subscription).incomplete_reason;
 END;
 
+CREATE FUNCTION retain._resolution_problems(
+    subid oid,
+    ask_publisher boolean,
+    OUT relid oid,
+    OUT detail text,
+    OUT hint text,
+    OUT command text)
+RETURNS SETOF record
+AS 'MODULE_PATHNAME', 'retain_resolution_problems'
+LANGUAGE C STRICT ROWS 10;
+
+-- A subscription to a table that is also published is half of a two-way pair,
+-- so its owner will want to know what stands in the way of last_write_wins.
+CREATE FUNCTION retain._check_resolution(every_subscription boolean, ask_publishers boolean)
+RETURNS SETOF retain._finding
+LANGUAGE sql
+BEGIN ATOMIC
+  WITH chosen AS MATERIALIZED (
+    SELECT s.*,
+           -- A publisher that the worker cannot reach would only make us wait.
+           ask_publishers AND
+             (NOT c.subenabled OR
+              EXISTS (SELECT FROM pg_stat_subscription w
+                      WHERE w.subid = s.subid AND w.received_lsn IS NOT NULL)) AS ask
+    FROM retain.subscriptions s JOIN pg_subscription c ON c.oid = s.subid
+    WHERE s.datname = current_database() AND
+      (every_subscription OR s.conflict_resolution <> 'none' OR
+       s.subid IN (SELECT srsubid FROM pg_subscription_rel JOIN pg_class t ON t.oid = srrelid
+                   WHERE EXISTS (SELECT FROM pg_publication WHERE puballtables)
+                      OR t.oid IN (SELECT prrelid FROM pg_publication_rel)
+                      OR t.relnamespace IN (SELECT pnnspid FROM pg_publication_namespace))))
+  SELECT CASE WHEN s.conflict_resolution <> 'none' OR every_subscription THEN 'error' ELSE 'info' END,
+         'last_write_wins', s.datname,
+         coalesce(p.relid::regclass::text, quote_ident(s.subname)),
+         format('subscription %I cannot use last_write_wins.  %s', s.subname, p.detail),
+         coalesce(p.command, retain._as_comment(p.hint))
+  FROM chosen s, retain._resolution_problems(s.subid, s.ask) p;
+END;
+
 CREATE FUNCTION retain.check(
-    stalled_after interval DEFAULT '10 s')
+    stalled_after interval DEFAULT '10 s',
+    last_write_wins boolean DEFAULT false,
+    ask_publishers boolean DEFAULT true)
 RETURNS TABLE (severity text, finding text, datname name, object text, detail text, command text)
 LANGUAGE sql
 -- The empty path makes the commands name every table's schema.
@@ -479,7 +536,8 @@ SET jit = off
 BEGIN ATOMIC
   SELECT * FROM (SELECT * FROM retain._check_settings()
                  UNION ALL SELECT * FROM retain._check_subscriptions(stalled_after)
-                 UNION ALL SELECT * FROM retain._check_tables()) f
+                 UNION ALL SELECT * FROM retain._check_tables()
+                 UNION ALL SELECT * FROM retain._check_resolution(last_write_wins, ask_publishers)) f
   ORDER BY array_position('{error,warning,info}', f.severity), f.datname NULLS FIRST, f.object, f.finding;
 END;
 
@@ -487,13 +545,15 @@ COMMENT ON FUNCTION retain.check IS 'what stands in the way of retention, and th
 
 REVOKE ALL ON FUNCTION
   retain.check, retain._check_settings, retain._check_subscriptions, retain._check_tables,
-  retain._indexable_column,
-  retain._has_btree_opclass, retain._mend_wait, retain._mend_no_key, retain._mend_deferrable_key
+  retain._check_resolution, retain._resolution_problems, retain._indexable_column,
+  retain._has_btree_opclass, retain._as_comment, retain._mend_wait, retain._mend_gap,
+  retain._mend_no_key, retain._mend_deferrable_key
   FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION
   retain.check, retain._check_settings, retain._check_subscriptions, retain._check_tables,
-  retain._indexable_column,
-  retain._has_btree_opclass, retain._mend_wait, retain._mend_no_key, retain._mend_deferrable_key
+  retain._check_resolution, retain._resolution_problems, retain._indexable_column,
+  retain._has_btree_opclass, retain._as_comment, retain._mend_wait, retain._mend_gap,
+  retain._mend_no_key, retain._mend_deferrable_key
   TO pg_monitor;
 
 

@@ -89,7 +89,7 @@ $session->query_safe(
 is( $sub->sql(
 		"SET lock_timeout = 1;
 		 SELECT relname, mode FROM retain.tables WHERE detection = 'unknown' ORDER BY 1;
-		 SELECT count(*) FROM retain.check()
+		 SELECT count(*) FROM retain.check(last_write_wins => true)
 		 WHERE finding = 'no_key' AND object = 'public.keyless'"),
 	"high0|deleted_rows\nkeyed|deleted_rows\nkeyless|all_versions\nlow|deleted_rows\n1",
 	'locked tables are listed without a wait');

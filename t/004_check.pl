@@ -63,6 +63,12 @@ $sub->sql('ALTER SUBSCRIPTION "My ""sub" RENAME TO sub');
 $pair->wait_until_ready;
 is($sub->sql('SELECT count(*) FROM retain.check()'), '0', 'nothing is left');
 
+# Unpatched binaries add tables to a subscription without enrolling them.
+$sub->sql("DELETE FROM pg_seclabel WHERE objoid = 't'::regclass");
+mends($sub, "finding = 'not_enrolled' AND object = 'public.t'",
+	'not_enrolled');
+$pair->wait_until_ready;
+
 # Stalls
 my $stalled = "finding = 'horizon_stalled' AND detail LIKE";
 my $session = $sub->background_psql('postgres', on_error_stop => 0);

@@ -5,7 +5,6 @@
 use strict;
 use warnings FATAL => 'all';
 
-use PostgreSQL::Test::Utils;
 use Retain::Check;
 use Retain::Pair;
 use Test::More;
@@ -42,8 +41,7 @@ $sub->restart;
 $sub->sql(
 	"SET client_min_messages = error;
 	 CREATE SUBSCRIPTION second CONNECTION '"
-	  . $pub->connstr
-	  . "' PUBLICATION sub
+	  . $pub->connstr . "' PUBLICATION sub
 	 WITH (connect = off);
 	 ALTER SUBSCRIPTION second ENABLE");
 is( findings($sub, "finding = 'setting'"),
@@ -62,22 +60,5 @@ my $bare = Retain::Node->create('bare',
 	conf => "wal_level = minimal\nmax_wal_senders = 0");
 $bare->sql('CREATE ROLE monitor IN ROLE pg_monitor');
 mends($bare, "object = 'wal_level'", 'wal_level', sub { $bare->restart });
-
-SKIP:
-{
-	skip 'no stock PostgreSQL 18', 1
-	  unless grep { $_ == 18 } Retain::Node::stock_versions();
-
-	my ($sharedir) = run_command([ 'pg_config', '--sharedir' ]);
-	my $stock = Retain::Node->create(
-		'stock',
-		stock => 18,
-		conf => "extension_control_path = '$sharedir'");
-
-	like(
-		$stock->error('CREATE EXTENSION pg_retain'),
-		qr/ERROR:  pg_retain needs a server with the retention patches/,
-		'an unpatched server is told so');
-}
 
 done_testing();

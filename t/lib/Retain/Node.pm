@@ -32,9 +32,9 @@ use warnings FATAL => 'all';
 use parent 'PostgreSQL::Test::Cluster';
 
 use Carp;
-use File::Basename qw(dirname);
+use File::Basename          qw(dirname);
 use PostgreSQL::Test::Utils qw(run_command slurp_file);
-use Time::HiRes qw(sleep time);
+use Time::HiRes             qw(sleep time);
 
 my $base_conf = <<'EOF';
 track_commit_timestamp = on
