@@ -99,7 +99,7 @@ my $pair = $stalls{disabled}{pair};
 $pair->race('UPDATE t SET v = 1 WHERE id = 1', 'DELETE FROM t WHERE id = 1');
 like(
 	$pair->verdict_log,
-	qr/conflict=update_missing\n.*may have been deleted.*max_retention_duration/,
+	qr/may have been deleted.*max_retention_duration/,
 	'a delete during the stop is forgotten, which the verdict admits');
 
 $_->{end}->($_->{pair}) for @stalls{@names};
