@@ -83,7 +83,7 @@ my $file = $sub->data_dir . '/pg_replslot/pg_conflict_detection/xid_horizons';
 sub damage
 {
 	open my $fh, '+<', $file or die "$file: $!";
-	seek $fh, 40, 0;
+	seek $fh, 40, 0 or die "$file: $!";
 	print $fh 'damage';
 	close $fh;
 	return;
