@@ -602,7 +602,8 @@ $$;
 -- table.  Truncation by VACUUM would lock out the apply workers.
 CREATE MATERIALIZED VIEW retain._conflict_log USING heap
   WITH (vacuum_truncate = off, toast.vacuum_truncate = off) AS
-  SELECT * FROM retain._conflicts() WHERE retain._refuse_refresh()
+  SELECT *, NULL::text[] AS relid_columns, NULL::text[] AS subscribed_as_columns
+  FROM retain._conflicts() WHERE retain._refuse_refresh()
   WITH NO DATA;
 
 -- Statistics would show samples of the rows.
@@ -619,3 +620,10 @@ CREATE VIEW retain.conflicts AS
 COMMENT ON VIEW retain.conflicts IS 'the conflicts that the subscriptions of this database have met';
 
 GRANT SELECT ON retain.conflicts TO PUBLIC;
+
+CREATE FUNCTION retain.populate_record(base anyelement, from_json jsonb)
+RETURNS anyelement
+AS 'MODULE_PATHNAME', 'retain_populate_record'
+LANGUAGE C STABLE PARALLEL SAFE;
+
+COMMENT ON FUNCTION retain.populate_record IS 'turn a row of retain.conflicts back into a row of its table';

@@ -14,7 +14,7 @@
 #include "storage/lockdefs.h"
 #include "utils/jsonb.h"
 
-/* Columns of retain._conflicts() and of the storage, from zero */
+/* Columns of the storage, from zero; retain._conflicts() has the first ones */
 typedef enum HistoryColumn
 {
 	HISTORY_TIME,
@@ -37,14 +37,19 @@ typedef enum HistoryColumn
 	HISTORY_REMOTE_TIME,
 	HISTORY_REMOTE_ORIGIN,
 	HISTORY_REMOTE_LSN,
+
+	/* column names at the time, by attribute number */
+	HISTORY_RELID_COLUMNS,
+	HISTORY_SUBSCRIBED_AS_COLUMNS,	/* null if it is the same table */
 } HistoryColumn;
 
-#define HISTORY_NUM_COLUMNS (HISTORY_REMOTE_LSN + 1)
+#define HISTORY_NUM_SHOWN_COLUMNS (HISTORY_REMOTE_LSN + 1)
+#define HISTORY_NUM_COLUMNS (HISTORY_SUBSCRIBED_AS_COLUMNS + 1)
 
 /* How an entry shows row contents, from best to worst */
 typedef enum HistoryDetail
 {
-	HISTORY_DETAIL_JSON,		/* each value as to_jsonb() has it */
+	HISTORY_DETAIL_JSON,		/* as to_jsonb() has it, where that is exact */
 	HISTORY_DETAIL_TEXT,		/* each value as a string */
 	HISTORY_DETAIL_NONE,
 } HistoryDetail;
@@ -55,6 +60,13 @@ extern int	history_duration;
 extern int	history_overwrite_interval;
 extern void history_init(void);
 
+/* history_buffer.c */
+extern void history_buffer_add(HeapTuple entry, SubTransactionId subxact);
+extern bool history_buffer_is_empty(void);
+extern bool history_buffer_is_full(void);
+extern void history_buffer_write(Relation history, SubTransactionId subxact);
+extern void history_buffer_discard(SubTransactionId subxact);
+
 /* history_entry.c */
 extern HeapTuple history_make_entry(const ApplyConflict *conflict,
 									HistoryDetail detail, TupleDesc desc);
@@ -62,6 +74,9 @@ extern Jsonb *history_make_key(const ApplyConflict *conflict, HistoryDetail deta
 
 /* history_expire.c */
 extern void history_register_launcher(void);
+
+/* history_json.c */
+extern bool history_survives_json(Datum value, Oid type);
 
 /* history_record.c */
 extern void history_record(const ApplyConflict *conflict);

@@ -3,7 +3,7 @@
  * history_entry.c
  *	  Turn a conflict into an entry of the history.
  *
- * Rows become jsonb objects that jsonb_populate_record() reads back.  A column
+ * Rows become jsonb objects that retain.populate_record() reads back.  A column
  * whose value is not known is left out, so that it is not taken for a NULL.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
@@ -14,14 +14,15 @@
 
 #include "access/htup_details.h"
 #include "access/sysattr.h"
+#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "history.h"
 #include "replication/origin.h"
 #include "replication/worker_internal.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/jsonfuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_lsn.h"
 #include "utils/rel.h"
@@ -53,18 +54,6 @@ begin_row(Relation rel, HistoryDetail detail)
 	};
 }
 
-/* What a cast to json makes of a value, the type cannot read back. */
-static bool
-has_json_cast(Oid type)
-{
-	Oid			element = get_base_element_type(type);
-	JsonTypeCategory category;
-	Oid			function;
-
-	json_categorize_type(OidIsValid(element) ? element : type, true, &category, &function);
-	return category == JSONTYPE_CAST;
-}
-
 static void
 add_column(HistoryRow *row, TupleTableSlot *slot, AttrNumber attnum)
 {
@@ -78,7 +67,8 @@ add_column(HistoryRow *row, TupleTableSlot *slot, AttrNumber attnum)
 	row->types[i + 1] = att->atttypid;
 
 	if (!row->nulls[i + 1] &&
-		(row->detail == HISTORY_DETAIL_TEXT || has_json_cast(att->atttypid)))
+		(row->detail == HISTORY_DETAIL_TEXT ||
+		 !history_survives_json(row->args[i + 1], att->atttypid)))
 	{
 		Oid			output;
 		bool		varlena;
@@ -175,6 +165,21 @@ origin_datum(RepOriginId origin)
 							   name : psprintf("%u", origin));
 }
 
+/* The names of a table's columns, which apply has locked, by attribute number */
+static Datum
+column_names(Oid relid)
+{
+	Relation	rel = table_open(relid, NoLock);
+	int			natts = RelationGetNumberOfAttributes(rel);
+	Datum	   *names = palloc_array(Datum, natts);
+
+	for (int i = 0; i < natts; i++)
+		names[i] = CStringGetTextDatum(NameStr(TupleDescAttr(RelationGetDescr(rel), i)->attname));
+	table_close(rel, NoLock);
+
+	return PointerGetDatum(construct_array_builtin(names, natts, TEXTOID));
+}
+
 #define SET_COLUMN(column, datum) (values[column] = (datum), nulls[column] = false)
 
 static void
@@ -183,8 +188,17 @@ set_contents(Datum *values, bool *nulls, const ApplyConflict *conflict,
 {
 	int			nest_level = NewGUCNestLevel();
 
+	/* Write text that a session with any settings reads alike. */
 	(void) set_config_option("extra_float_digits", "3", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("datestyle", "ISO", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("intervalstyle", "postgres", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+
+	SET_COLUMN(HISTORY_RELID_COLUMNS, column_names(RelationGetRelid(conflict->localrel)));
+	if (conflict->targetrelid != RelationGetRelid(conflict->localrel))
+		SET_COLUMN(HISTORY_SUBSCRIBED_AS_COLUMNS, column_names(conflict->targetrelid));
 
 	SET_COLUMN(HISTORY_KEY, JsonbPGetDatum(history_make_key(conflict, detail)));
 	if (localslot != NULL)

@@ -6,6 +6,8 @@
  * An entry is written by the applying transaction, so that a transaction that
  * is retried leaves one set of entries.  Each step runs in a subtransaction and
  * waits for no lock: whatever goes wrong costs a warning, and apply goes on.
+ * A subtransaction that writes takes an XID, so entries are buffered, and
+ * written when the transaction ends or they have become too many.
  *
  * A conflict that raises an error takes that transaction with it.  Its entry
  * waits in memory for the worker's next commit, which is either the one of
@@ -34,6 +36,9 @@ typedef void (*HistoryStep) (const ApplyConflict *conflict, HistoryDetail detail
 /* Entry of the conflict that is ending this worker */
 static HeapTuple pending_entry = NULL;
 
+/* The subtransaction that try_step() was called in */
+static SubTransactionId calling_subxact;
+
 /*
  * Run a step in a subtransaction.  If it fails, say so at elevel and return
  * false.
@@ -47,6 +52,7 @@ try_step(HistoryStep step, const ApplyConflict *conflict, HistoryDetail detail, 
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData  *volatile error = NULL;
 
+	calling_subxact = GetCurrentSubTransactionId();
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
@@ -56,10 +62,16 @@ try_step(HistoryStep step, const ApplyConflict *conflict, HistoryDetail detail, 
 	}
 	PG_CATCH();
 	{
+		RepOriginId origin = replorigin_session_origin;
+
 		MemoryContextSwitchTo(context);
 		error = CopyErrorData();
 		FlushErrorState();
+
+		/* An abort record would move the origin past what is yet to commit. */
+		replorigin_session_origin = InvalidRepOriginId;
 		RollbackAndReleaseCurrentSubTransaction();
+		replorigin_session_origin = origin;
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(outer);
@@ -111,13 +123,49 @@ write_pending(const ApplyConflict *unused, HistoryDetail detail)
 }
 
 static void
-before_commit(XactEvent event, void *arg)
+write_buffer(const ApplyConflict *unused, HistoryDetail detail)
 {
-	if (event != XACT_EVENT_PRE_COMMIT || pending_entry == NULL)
+	Relation	history = open_nowait();
+
+	if (history == NULL)
 		return;
 
-	(void) try_step(write_pending, NULL, HISTORY_DETAIL_NONE, WARNING);
-	pending_entry = NULL;
+	PushActiveSnapshot(GetLatestSnapshot());
+	history_buffer_write(history, calling_subxact);
+	PopActiveSnapshot();
+	table_close(history, NoLock);
+}
+
+static void
+flush_buffer(void)
+{
+	(void) try_step(write_buffer, NULL, HISTORY_DETAIL_NONE, WARNING);
+	history_buffer_discard(GetCurrentSubTransactionId());
+}
+
+static void
+at_xact_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_ABORT)
+		history_buffer_discard(TopSubTransactionId);
+
+	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) &&
+		!history_buffer_is_empty())
+		flush_buffer();
+
+	if (event == XACT_EVENT_PRE_COMMIT && pending_entry != NULL)
+	{
+		(void) try_step(write_pending, NULL, HISTORY_DETAIL_NONE, WARNING);
+		pending_entry = NULL;
+	}
+}
+
+static void
+at_subxact_event(SubXactEvent event, SubTransactionId subxact,
+				 SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		history_buffer_discard(subxact);
 }
 
 static void
@@ -148,14 +196,13 @@ record(const ApplyConflict *conflict, HistoryDetail detail)
 
 	entry = history_make_entry(conflict, detail, RelationGetDescr(history));
 	if (conflict->outcome != CONFLICT_OUTCOME_ERROR)
-		history_insert(history, entry);
+		history_buffer_add(entry, calling_subxact);
 	else
 	{
 		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
 
 		/* A worker does not outlive its first error. */
 		pending_entry = heap_copytuple(entry);
-		RegisterXactCallback(before_commit, NULL);
 		before_shmem_exit(before_exit, 0);
 		MemoryContextSwitchTo(old);
 	}
@@ -175,12 +222,22 @@ record_unless_routine(const ApplyConflict *conflict, HistoryDetail detail)
 void
 history_record(const ApplyConflict *conflict)
 {
-	if (try_step(record_unless_routine, conflict, HISTORY_DETAIL_JSON, DEBUG1) ||
-		try_step(record, conflict, HISTORY_DETAIL_TEXT, DEBUG1))
-		return;
+	static bool registered = false;
 
-	if (try_step(record, conflict, HISTORY_DETAIL_NONE, WARNING))
+	if (!registered)
+	{
+		RegisterXactCallback(at_xact_event, NULL);
+		RegisterSubXactCallback(at_subxact_event, NULL);
+		registered = true;
+	}
+
+	if (!try_step(record_unless_routine, conflict, HISTORY_DETAIL_JSON, DEBUG1) &&
+		!try_step(record, conflict, HISTORY_DETAIL_TEXT, DEBUG1) &&
+		try_step(record, conflict, HISTORY_DETAIL_NONE, WARNING))
 		ereport(WARNING,
 				errmsg("recorded a conflict in retain.conflicts without its rows"),
 				errdetail("The rows could not be stored as jsonb."));
+
+	if (history_buffer_is_full())
+		flush_buffer();
 }

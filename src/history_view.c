@@ -3,8 +3,9 @@
  * history_view.c
  *	  retain._conflicts(): the conflict history, as the caller may see it.
  *
- * Whoever may read all of a table sees its entries in full.  Members of
- * pg_monitor see the other entries too, but without key and rows.
+ * Whoever may read all of a table sees its entries.  Members of pg_monitor see
+ * the other entries too, but without key and rows.  No privilege covers a
+ * column that has been dropped since, so only superusers see its values.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -17,14 +18,19 @@
 #include "catalog/partition.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "history.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 typedef struct TableAccess
 {
@@ -68,6 +74,56 @@ may_read(HTAB *known, Oid relid)
 	return access->readable;
 }
 
+/*
+ * Remove from key and rows the columns that the table no longer has.  Go by
+ * attribute number: another column may have taken the name.
+ */
+static void
+hide_dropped_columns(Datum *values, const bool *nulls, Oid relid, HistoryColumn names_column)
+{
+	Datum	   *names;
+	int			natts;
+
+	if (nulls[names_column] || superuser())
+		return;
+
+	deconstruct_array_builtin(DatumGetArrayTypeP(values[names_column]), TEXTOID,
+							  &names, NULL, &natts);
+	for (int i = 0; i < natts; i++)
+	{
+		HeapTuple	attribute = SearchSysCacheAttNum(relid, i + 1);
+
+		if (HeapTupleIsValid(attribute))
+		{
+			ReleaseSysCache(attribute);
+			continue;
+		}
+		for (int column = HISTORY_KEY; column <= HISTORY_REMOTE_ROW; column++)
+		{
+			if (!nulls[column])
+				values[column] = DirectFunctionCall2(jsonb_delete, values[column], names[i]);
+		}
+	}
+}
+
+/* Remove from an entry what the caller may not see.  False if that is all. */
+static bool
+censor(HTAB *known, Datum *values, bool *nulls, bool monitor)
+{
+	Oid			relid = DatumGetObjectId(values[HISTORY_RELID]);
+	Oid			subscribed_as = DatumGetObjectId(values[HISTORY_SUBSCRIBED_AS]);
+
+	if (may_read(known, relid))
+		hide_dropped_columns(values, nulls, relid, HISTORY_RELID_COLUMNS);
+	else if (may_read(known, subscribed_as))
+		hide_dropped_columns(values, nulls, subscribed_as, HISTORY_SUBSCRIBED_AS_COLUMNS);
+	else if (monitor)
+		nulls[HISTORY_KEY] = nulls[HISTORY_LOCAL_ROW] = nulls[HISTORY_REMOTE_ROW] = true;
+	else
+		return false;
+	return true;
+}
+
 Datum
 retain_conflicts(PG_FUNCTION_ARGS)
 {
@@ -79,6 +135,9 @@ retain_conflicts(PG_FUNCTION_ARGS)
 		.hcxt = CurrentMemoryContext
 	};
 	Oid			relid = history_find();
+	MemoryContext outer = CurrentMemoryContext;
+	MemoryContext per_entry = AllocSetContextCreate(outer, "pg_retain entry",
+													ALLOCSET_DEFAULT_SIZES);
 	HTAB	   *known;
 	Relation	history;
 	TableScanDesc scan;
@@ -96,7 +155,7 @@ retain_conflicts(PG_FUNCTION_ARGS)
 				errhint("Drop the extension and create it again."));
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (rsinfo->setDesc->natts != HISTORY_NUM_COLUMNS)
+	if (rsinfo->setDesc->natts != HISTORY_NUM_SHOWN_COLUMNS)
 		elog(ERROR, "incorrect number of output arguments");
 
 	known = hash_create("readable tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -111,14 +170,11 @@ retain_conflicts(PG_FUNCTION_ARGS)
 			continue;
 
 		heap_deform_tuple(entry, RelationGetDescr(history), values, nulls);
-		if (!may_read(known, DatumGetObjectId(values[HISTORY_RELID])) &&
-			!may_read(known, DatumGetObjectId(values[HISTORY_SUBSCRIBED_AS])))
-		{
-			if (!monitor)
-				continue;
-			nulls[HISTORY_KEY] = nulls[HISTORY_LOCAL_ROW] = nulls[HISTORY_REMOTE_ROW] = true;
-		}
-		tuplestore_putvalues(rsinfo->setResult, rsinfo->setDesc, values, nulls);
+		MemoryContextSwitchTo(per_entry);
+		if (censor(known, values, nulls, monitor))
+			tuplestore_putvalues(rsinfo->setResult, rsinfo->setDesc, values, nulls);
+		MemoryContextSwitchTo(outer);
+		MemoryContextReset(per_entry);
 	}
 	table_endscan(scan);
 

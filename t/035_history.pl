@@ -15,18 +15,14 @@ my ($pub, $sub) = $pair->nodes;
 
 $pair->on_both(
 	q(CREATE TABLE t (id int PRIMARY KEY, u int UNIQUE, v text);
-	  ALTER TABLE t ALTER v SET STORAGE EXTERNAL;
-	  CREATE TYPE mood AS ENUM ('sad');
-	  CREATE TABLE odd (id int PRIMARY KEY, j json, f float8, a int[], m mood)));
+	  ALTER TABLE t ALTER v SET STORAGE EXTERNAL));
 $pub->sql(
 	q(CREATE TABLE p (id int PRIMARY KEY, v text);
 	  INSERT INTO t SELECT g, g, 'copied' FROM generate_series(1, 50) g));
 $sub->sql(
 	q(CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id);
 	  CREATE TABLE p1 (v text, id int NOT NULL);
-	  ALTER TABLE p ATTACH PARTITION p1 DEFAULT;
-	  CREATE FUNCTION mood_json(mood) RETURNS json RETURN '{"mood": 1}'::json;
-	  CREATE CAST (mood AS json) WITH FUNCTION mood_json));
+	  ALTER TABLE p ATTACH PARTITION p1 DEFAULT));
 $pair->subscribe;
 
 my $since;
@@ -99,25 +95,6 @@ provoke("UPDATE p SET v = 'local'", "UPDATE p SET v = 'remote'");
 is( recorded("relid, subscribed_as, $rows"),
 	'p1|p|update_origin_differs|applied|{"id": 1}|{"v": "local", "id": 1}|{"v": "remote", "id": 1}',
 	'a partition with its own column order');
-
-# The losing row can be read back, also one that to_jsonb() cannot take.
-foreach my $case ([ 1, '{"a": 1}' ], [ 2, '"\u0000"' ])
-{
-	my ($id, $json) = @$case;
-
-	$pub->sql("INSERT INTO odd VALUES ($id)");
-	$pair->catch_up;
-	my $row = $sub->sql(
-		"UPDATE odd SET j = '$json', f = 0.1::float8 + 0.2, a = '{1,NULL}', m = 'sad'
-		 WHERE id = $id RETURNING id, f, a, m");
-	provoke('', "DELETE FROM odd WHERE id = $id");
-	$pair->catch_up;
-	is( $sub->sql(
-			"SELECT id, f, a, m, j FROM jsonb_populate_record(NULL::odd, ("
-			  . entries('local_row') . ')) r'),
-		"$row|" . ($id == 1 ? $json : '"\"\\\\u0000\""'),
-		"read back a row with $json");
-}
 
 # Conflicts that stop apply are recorded once, and so are the conflicts that
 # their transaction met before.

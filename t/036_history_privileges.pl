@@ -39,6 +39,7 @@ sub seen_by
 my $usage = 'GRANT USAGE ON SCHEMA s TO reader';
 my $select = "$usage; GRANT SELECT ON s.t TO reader";
 my $policy = 'ALTER TABLE s.t ENABLE ROW LEVEL SECURITY';
+my $drop = 'ALTER TABLE s.t DROP secret';
 my $t = 't {"id": 1} hush';
 
 foreach my $case (
@@ -54,12 +55,28 @@ foreach my $case (
 	[ 'row_security = off', "$select; $policy; SET row_security = off", '' ],
 	[ 'BYPASSRLS', "$select; $policy; ALTER ROLE reader BYPASSRLS", $t ],
 	[ 'a partitioned table', 'GRANT SELECT ON p TO reader', 'p1 {"id": 1}' ],
+	[
+		'a dropped column',
+		"$usage; GRANT SELECT (id) ON s.t TO reader; $drop",
+		't {"id": 1}'
+	],
+	[ 'SELECT granted after the drop', "$drop; $select", 't {"id": 1}' ],
+	[
+		'a new column of the same name',
+		"$drop, ADD secret text; $select",
+		't {"id": 1}'
+	],
+	[ 'a renamed column', "$select; ALTER TABLE s.t RENAME secret TO x", $t ],
+	[ 'a dropped key', "$select; ALTER TABLE s.t DROP id", 't {} hush' ],
 	[ 'a dropped table', "$select; DROP TABLE s.t", '' ])
 {
 	is(seen_by('reader', $case->[1]), $case->[2], $case->[0]);
 }
 
 is(seen_by('watcher', ''), 'p1, t', 'pg_monitor sees no row contents');
+is( seen_by('NONE', $drop),
+	"p1 {\"id\": 1}, $t",
+	'a superuser sees dropped columns');
 is( seen_by('NONE', 'DROP TABLE s.t, p'),
 	"p1 {\"id\": 1}, $t",
 	'a superuser sees the entries of dropped tables');
