@@ -5,6 +5,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use PostgreSQL::Test::Utils qw(system_or_bail);
 use Retain::Pair;
 use Test::More;
 use Time::HiRes qw(time);
@@ -24,13 +25,17 @@ my @pairs;
 # Five schemas of 100 tables in each database, with one subscription each
 foreach my $node ($pub, $sub)
 {
+	# Every index is a file to delete, so the publisher has only those it needs.
+	my $keyed = $node == $sub ? 'true' : 't = 100';
+
 	$node->sql('CREATE DATABASE db1');
 	$node->sql(
-		q{CREATE EXTENSION pg_retain;
+		qq{CREATE EXTENSION pg_retain;
 		  SELECT format('CREATE SCHEMA s%s ', s) ||
-		         string_agg(format('CREATE TABLE t%s (id int PRIMARY KEY)', t), ' ')
-		  FROM generate_series(1, 5) s, generate_series(1, 100) t GROUP BY s \gexec
-		  SELECT format('INSERT INTO s%s.t100 VALUES (1)', generate_series(1, 5)) \gexec},
+		         string_agg(format('CREATE TABLE t%s (id int %s)', t,
+		                           CASE WHEN $keyed THEN 'PRIMARY KEY' END), ' ')
+		  FROM generate_series(1, 5) s, generate_series(1, 100) t GROUP BY s \\gexec
+		  SELECT format('INSERT INTO s%s.t100 VALUES (1)', generate_series(1, 5)) \\gexec},
 		'db1');
 	$node->sql("CREATE DATABASE db$_ TEMPLATE db1 STRATEGY file_copy")
 	  foreach 2 .. 4;
@@ -85,6 +90,16 @@ foreach my $view (qw(subscriptions slot tables check()))
 
 	$sub->sql("SELECT * FROM retain.$view", 'db1');
 	note sprintf('retain.%s: %.0f ms', $view, 1000 * (time - $start));
+}
+
+# Where the file system discards freed blocks at once, deleting thousands of
+# files one by one takes longer than the test.
+if (Test::More->builder->is_passing && !defined $ENV{PG_TEST_NOCLEAN})
+{
+	$_->stop('immediate') foreach $sub, $pub;
+	system_or_bail('sh', '-c',
+		'find "$@" -type f -print0 | xargs -0 -n 200 -P 16 rm',
+		'sh', map { $_->data_dir . '/base' } $sub, $pub);
 }
 
 done_testing();
