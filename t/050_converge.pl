@@ -211,6 +211,10 @@ sub scenario
 scenario('steady', pace => 0.003);
 scenario('outage', pace => 0.003, midway => sub { $pair->stall });
 
+# PostgreSQL 18 also fails an assertion if a transaction with an empty
+# subtransaction is spilled to disk and ends in a crash.
+$nodes[0]->configure(debug_logical_replication_streaming => undef);
+
 foreach my $node (@nodes)
 {
 	scenario(
