@@ -20,6 +20,8 @@ my $first = $ENV{CONVERGE_FIRST_SEED} // 1;
 my @seeds = ($first .. $first + ($ENV{CONVERGE_SEEDS} // 3) - 1);
 my @tables = qw(wide narrow);
 
+# Nothing here is streamed or spilled: with aborted subtransactions, either can
+# fail an assertion in PostgreSQL 18's own decoding.
 my $pair = Retain::TwoWay->create(
 	conf => q(
 log_statement = none
@@ -27,11 +29,6 @@ deadlock_timeout = 50ms
 conflict_retention_min_interval = 10ms
 wal_writer_delay = 20ms));
 my @nodes = $pair->nodes;
-
-# Stream one direction.  A low logical_decoding_work_mem would do that too, but
-# PostgreSQL 18 fails an assertion when it discards a large aborted transaction
-# that has subtransactions.
-$nodes[0]->configure(debug_logical_replication_streaming => 'immediate');
 
 $pair->on_both(<<'SQL');
 CREATE TABLE wide (seed int, id int, val int, body text, PRIMARY KEY (seed, id));
@@ -210,10 +207,6 @@ sub scenario
 
 scenario('steady', pace => 0.003);
 scenario('outage', pace => 0.003, midway => sub { $pair->stall });
-
-# PostgreSQL 18 also fails an assertion if a transaction with an empty
-# subtransaction is spilled to disk and ends in a crash.
-$nodes[0]->configure(debug_logical_replication_streaming => undef);
 
 foreach my $node (@nodes)
 {
