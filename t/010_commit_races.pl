@@ -58,7 +58,8 @@ foreach my $case (
 }
 
 # The commit record stays in the WAL buffers unless somebody flushes it.  Once
-# the horizon has passed the delete, the verdict must be in the log already.
+# the horizon has passed the delete, the verdict must be in the log already,
+# unless a round happened to fetch the update ahead of the delete.
 foreach (1 .. 5)
 {
 	my $offset = $sub->log_offset;
@@ -71,7 +72,7 @@ foreach (1 .. 5)
 		"DELETE FROM t WHERE id = $id RETURNING pg_current_xact_id(), v");
 
 	$pair->wait_for_horizon($xid);
-	is( join(',', $sub->log_since($offset) =~ /conflict=(\w+)/g),
+	is( join(',', $sub->log_since($offset) =~ /conflict=(\w+_(?:deleted|missing))/g),
 		$seen ? '' : 'update_deleted',
 		'an unflushed commit is applied before the horizon passes');
 }

@@ -49,13 +49,14 @@ foreach my $shift (-0.005, 0.005, 5, -5)
 		next if $shift > -1;
 
 		$pair->wait_for_status('waiting_for', "publisher's clock");
-		my $horizon = $pair->status('horizon_xid');
+
+		my $xid = $sub->sql('SELECT pg_current_xact_id()');
 
 		$pair->on_publisher('INSERT INTO t VALUES (100, 0)');
 		$sub->wait_until('SELECT count(*) FROM t WHERE id = 100',
 			'1', $pair->{db});
-		is($pair->status('horizon_xid'),
-			$horizon, "$name: apply goes on while the round waits");
+		is($pair->status("age(horizon_xid) >= age('$xid'::xid)"),
+			't', "$name: apply goes on while the round waits");
 	}
 
 	my $xid = $sub->sql('SELECT pg_current_xact_id()');

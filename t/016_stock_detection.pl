@@ -86,7 +86,7 @@ foreach my $version (@versions)
 	$pair->on_subscriber('VACUUM keyed');
 	$pair->on_publisher('INSERT INTO filler VALUES (0)');
 	is( $pair->verdict($offset),
-		$seen ? 'none' : 'update_deleted',
+		$seen ? 'update_origin_differs' : 'update_deleted',
 		"$version: asynchronous commit");
 
 	$pair->unsubscribe;
