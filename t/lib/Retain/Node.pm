@@ -257,6 +257,22 @@ sub configure
 
 =pod
 
+=item $node->has_setting(name)
+
+Whether the server knows a setting, and so has the series that adds it.
+
+=cut
+
+sub has_setting
+{
+	my ($self, $name) = @_;
+
+	return $self->sql("SELECT current_setting('$name', true) IS NOT NULL") eq
+	  't';
+}
+
+=pod
+
 =item $node->wait_until(query [, expected [, dbname]])
 
 Poll until the query's output is as expected, a string or a pattern, by default

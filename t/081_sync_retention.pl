@@ -1,0 +1,72 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# Retention during and after a batched table synchronization
+use strict;
+use warnings FATAL => 'all';
+use Retain::Pair;
+use Test::More;
+
+my $sub = Retain::Node->create('subscriber',
+	conf => 'max_sync_workers_per_subscription = 1');
+
+plan skip_all => 'the server lacks the tablesync-reuse series'
+  unless $sub->has_setting('max_tables_per_sync_worker');
+
+my $pair = Retain::Pair->create(subscriber => $sub);
+my @tables = map { "t$_" } 1 .. 4;
+
+$pair->on_both(join '',
+	map { "CREATE TABLE $_ (id int PRIMARY KEY, v int);" } @tables);
+$pair->on_publisher(join '',
+	map { "INSERT INTO $_ VALUES (1, 0), (2, 0);" } @tables);
+
+# Hold the copy of the last table, whichever that is.
+$sub->sql(
+	q{CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$
+	  BEGIN
+		IF NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate = 'i') THEN
+		  PERFORM pg_advisory_xact_lock_shared(1);
+		END IF;
+		RETURN NEW;
+	  END $$;} . join '',
+	map {
+		"CREATE TRIGGER gate BEFORE INSERT ON $_ FOR EACH ROW EXECUTE FUNCTION gate();
+		 ALTER TABLE $_ ENABLE ALWAYS TRIGGER gate;"
+	} @tables);
+
+my $gate = $sub->background_psql('postgres');
+
+$gate->query_safe('SELECT pg_advisory_lock(1)');
+$pair->subscribe(wait => 0);
+$sub->wait_until(
+	"SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+);
+
+my $follower = $sub->sql(
+	"SELECT srrelid::regclass FROM pg_subscription_rel
+	 WHERE srsubstate = 'f' AND srsublsn IS NOT NULL LIMIT 1");
+my $offset = $sub->log_offset;
+
+# The apply worker passes this update, so it falls to the batch's catch-up.
+$pair->on_publisher("UPDATE $follower SET v = 1 WHERE id = 1");
+my $xid = $sub->sql(
+	"DELETE FROM $follower WHERE id = 1 RETURNING pg_current_xact_id()::xid");
+
+$pair->catch_up;
+$sub->sql('VACUUM');
+is($pair->status("age(horizon_xid) >= age('$xid'::xid)"),
+	't', 'the horizon waits for the batch');
+
+$gate->quit;
+$pair->wait_until_ready;
+is($pair->verdict($offset), 'update_deleted',
+	'the sync worker detects the conflict in a table that joined its batch');
+
+is( $pair->race(
+		"UPDATE $follower SET v = 1 WHERE id = 2",
+		"DELETE FROM $follower WHERE id = 2"),
+	'update_deleted',
+	'so does the apply worker afterwards');
+
+done_testing();
