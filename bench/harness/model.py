@@ -132,6 +132,15 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """The median work and length of each arm's samples, under these headings."""
+
+    work: str
+    seconds: str
+    series: str
+
+
+@dataclass(frozen=True)
 class Scenario:
     """What a name on the command line stands for."""
 
@@ -144,6 +153,7 @@ class Scenario:
     timeline: str | None = None
     # The patch series measured.  Its name selects all of its scenarios.
     series: str = "retention"
+    tallies: tuple[Tally, ...] = ()
 
     @property
     def arms(self) -> list[Arm]:

@@ -117,6 +117,18 @@ class Report:
             rows,
         )
 
+    def _tallies(self, scenario: Scenario) -> Table:
+        rows = []
+        for arm in scenario.arms:
+            row = [arm.name]
+            for tally in scenario.tallies:
+                runs = self._results[scenario.stage][arm]
+                work, seconds = zip(*(each for run in runs for each in run.series[tally.series]))
+                row += [f"{statistics.median(work):g}", f"{statistics.median(seconds):.3f}"]
+            rows.append(row)
+        columns = [name for tally in scenario.tallies for name in (tally.work, tally.seconds)]
+        return Table(scenario.name, f"Medians of {scenario.name}", ["Arm", *columns], rows)
+
     def _counts(self) -> Table:
         rows = []
         for stage, arm, runs in self._arms():
@@ -208,6 +220,7 @@ class Report:
         for table in (
             self._ratios(),
             self._latencies(),
+            *(self._tallies(scenario) for scenario in self._scenarios if scenario.tallies),
             self._counts(),
             self._hot_updates(),
             self._profiles(directory),

@@ -1,6 +1,6 @@
 """Everything that measure.sh can measure.  To add to it, see docs/benchmarks.md."""
 
-from . import apply, horizon, planner_probe, publisher, replay, stalls
+from . import apply, horizon, planner_probe, publisher, replay, stalls, tablesync
 
 SCENARIOS = [
     *replay.SCENARIOS,
@@ -9,4 +9,5 @@ SCENARIOS = [
     *horizon.SCENARIOS,
     *apply.SCENARIOS,
     *planner_probe.SCENARIOS,
+    *tablesync.SCENARIOS,
 ]
