@@ -1,6 +1,6 @@
 """Everything that measure.sh can measure.  To add to it, see docs/benchmarks.md."""
 
-from . import apply, horizon, planner_probe, publisher, replay, stalls, tablesync
+from . import apply, horizon, planner_probe, publisher, replay, stalls, tablesync, wal_delta
 
 SCENARIOS = [
     *replay.SCENARIOS,
@@ -10,4 +10,5 @@ SCENARIOS = [
     *apply.SCENARIOS,
     *planner_probe.SCENARIOS,
     *tablesync.SCENARIOS,
+    *wal_delta.SCENARIOS,
 ]
