@@ -44,8 +44,9 @@ def needs_mb(schedules: Sequence[Schedule]) -> tuple[float, float]:
                     size = templates[arm.data, role, scale] = (
                         EMPTY_MB + arm.data.mb_per_scale * scale
                     )
-                    memory += EMPTY_MB + (plan.shared_buffers_mb if scale else 0)
-                    disk += size + (min(growth, 2 * plan.max_wal_mb) if scale else 0)
+                    copies = 2 if arm.standby and role == "subscriber" else 1
+                    memory += copies * (EMPTY_MB + (plan.shared_buffers_mb if scale else 0))
+                    disk += copies * (size + (min(growth, 2 * plan.max_wal_mb) if scale else 0))
             most_memory, most_disk = max(most_memory, memory), max(most_disk, disk)
     return most_memory, most_disk + sum(templates.values())
 

@@ -84,6 +84,9 @@ class Arm:
     workload: Callable[[Rig], Meter]
     build: Build = "patched"
     subscription: Subscription | None = None
+    # If set, the node gets a standby with these binaries and further settings.
+    standby: Build | None = None
+    standby_settings: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     # Settings that are periods, in seconds of the arm's own running time.
     timers: Mapping[str, float] = field(default_factory=dict)

@@ -126,6 +126,13 @@ class Node:
             os.kill(self.postmaster if self._pid_file() else self._server.pid, signal.SIGQUIT)
             self._server.wait()
 
+    def back_up(self, template: Path) -> None:
+        """Make a template for a standby of this server."""
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        run([self.bindir / "pg_basebackup", f"--pgdata={template}", *options], self.environment)
+        (template / ".s.PGSQL.5432.lock").unlink()
+        run(["chown", "--recursive", f"--reference={self.datadir}", template])
+
     def conninfo(self, database: str) -> str:
         return f"host={quote(self.datadir)} port=5432 user=postgres dbname={database}"
 

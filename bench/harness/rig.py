@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from .model import Arm, BenchError, Plan, Role, Subscription
+from .model import Arm, BenchError, Build, Plan, Role, Subscription
 from .node import Node, literal
 from .workspace import Workspace, scales
 
@@ -21,7 +21,7 @@ ROLE_SETTINGS: dict[Role, dict[str, str]] = {
 
 
 class Rig:
-    """A subscriber and, if the arm has a subscription, its publisher."""
+    """A subscriber and, if the arm asks for them, its publisher and its standby."""
 
     def __init__(
         self, arm: Arm, plan: Plan, workspace: Workspace, timers: Mapping[str, str]
@@ -42,6 +42,10 @@ class Rig:
     @property
     def publisher(self) -> Node:
         return self.nodes["publisher"]
+
+    @property
+    def standby(self) -> Node:
+        return self.nodes["standby"]
 
     def start(self) -> None:
         arm, plan = self.arm, self.plan
@@ -71,10 +75,19 @@ class Rig:
                     " WHERE relnamespace = 'public'::regnamespace"
                     " AND pg_relation_size(oid) < pg_size_bytes(current_setting('shared_buffers'))",
                 )
+        if arm.standby:
+            self._add_standby(arm.standby)
         if arm.subscription:
             self._subscribe(arm.subscription)
         if arm.prepare:
             arm.prepare(self)
+
+    def _add_standby(self, build: Build) -> None:
+        backup = self.directory / "backup"
+        self.subscriber.back_up(backup)
+        self.nodes["standby"] = Node(self._workspace.bindirs[build], self.directory / "sta")
+        self.standby.start(backup, self.arm.standby_settings)
+        shutil.rmtree(backup)
 
     def _subscribe(self, subscription: Subscription) -> None:
         database = subscription.database

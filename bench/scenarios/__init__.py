@@ -1,6 +1,6 @@
 """Everything that measure.sh can measure.  To add to it, see docs/benchmarks.md."""
 
-from . import apply, horizon, planner_probe, publisher, replay, stalls, tablesync, wal_delta
+from . import apply, horizon, planner_probe, publisher, replay, stalls, standby_csn, tablesync, wal_delta
 
 SCENARIOS = [
     *replay.SCENARIOS,
@@ -11,4 +11,5 @@ SCENARIOS = [
     *planner_probe.SCENARIOS,
     *tablesync.SCENARIOS,
     *wal_delta.SCENARIOS,
+    *standby_csn.SCENARIOS,
 ]

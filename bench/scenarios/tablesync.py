@@ -153,11 +153,14 @@ LARGE = replace(
     ),
 )
 TENFOLD = replace(IDLE, name="tenfold", data=small_tables(500))
+LARGE_STOCK = stock(LARGE)
+CONTROL = replace(LARGE_STOCK, name="large, control")
 
 RATIOS = (
     Ratio("idle publisher, over stock", IDLE, stock(IDLE), "tables", target=3),
     Ratio("busy publisher, over stock", BUSY, stock(BUSY), "tables", target=5),
-    Ratio("large tables, over stock", LARGE, stock(LARGE), "tables", target=0.95),
+    Ratio("large tables, over stock", LARGE, LARGE_STOCK, "tables", target=1),
+    Ratio("control: large tables, stock over stock", CONTROL, LARGE_STOCK, "tables"),
     Ratio("patched: ten times as many tables", TENFOLD, IDLE, "tables", target=0.8),
 )
 

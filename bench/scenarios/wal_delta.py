@@ -127,9 +127,11 @@ def create_tables(rig: Rig) -> None:
 
 STOCK = Arm("stock", Dataset("updates", 0), UpdateMeter, build="stock", prepare=create_tables)
 ON = replace(STOCK, name="on", build="patched", settings={"wal_update_delta": "on"})
+CONTROL = replace(STOCK, name="control")
 
 
 def ratios() -> Iterator[Ratio]:
+    yield Ratio(f"control: {CASES[0].summary}, stock over stock", CONTROL, STOCK, CASES[0].name)
     for case in CASES:
         yield Ratio(f"{case.summary}: rows per second", ON, STOCK, case.name, target=1 / 1.03)
     for case in CASES:
