@@ -1,6 +1,16 @@
 """Everything that measure.sh can measure.  To add to it, see docs/benchmarks.md."""
 
-from . import apply, horizon, planner_probe, publisher, replay, stalls, standby_csn, tablesync, wal_delta
+from . import (
+    apply,
+    horizon,
+    planner_probe,
+    publisher,
+    replay,
+    stalls,
+    standby_csn,
+    tablesync,
+    wal_delta,
+)
 
 SCENARIOS = [
     *replay.SCENARIOS,
