@@ -8,7 +8,7 @@ use Retain::Pair;
 use Test::More;
 
 my $sub = Retain::Node->create('subscriber',
-	conf => 'max_sync_workers_per_subscription = 1');
+	conf => "max_sync_workers_per_subscription = 1\nconflict_node_id = 2");
 
 plan skip_all => 'the server lacks the tablesync-reuse series'
   unless $sub->has_setting('max_tables_per_sync_worker');
@@ -23,9 +23,10 @@ $pair->on_publisher(join '',
 
 # Hold the copy of the last table, whichever that is.
 $sub->sql(
-	q{CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$
+	q{CREATE SEQUENCE copied;
+	  CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$
 	  BEGIN
-		IF NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate = 'i') THEN
+		IF nextval('public.copied') > 6 THEN
 		  PERFORM pg_advisory_xact_lock_shared(1);
 		END IF;
 		RETURN NEW;
@@ -35,17 +36,17 @@ $sub->sql(
 		 ALTER TABLE $_ ENABLE ALWAYS TRIGGER gate;"
 	} @tables);
 
+my $at_gate =
+  "SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted";
+my $a_follower = "SELECT srrelid::regclass FROM pg_subscription_rel
+	WHERE srsubstate = 'f' AND srsublsn IS NOT NULL LIMIT 1";
 my $gate = $sub->background_psql('postgres');
 
 $gate->query_safe('SELECT pg_advisory_lock(1)');
 $pair->subscribe(wait => 0);
-$sub->wait_until(
-	"SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-);
+$sub->wait_until($at_gate);
 
-my $follower = $sub->sql(
-	"SELECT srrelid::regclass FROM pg_subscription_rel
-	 WHERE srsubstate = 'f' AND srsublsn IS NOT NULL LIMIT 1");
+my $follower = $sub->sql($a_follower);
 my $offset = $sub->log_offset;
 
 # The apply worker passes this update, so it falls to the batch's catch-up.
@@ -54,6 +55,7 @@ my $xid = $sub->sql(
 	"DELETE FROM $follower WHERE id = 1 RETURNING pg_current_xact_id()::xid");
 
 $pair->catch_up;
+$pair->wait_for_status("waiting_for LIKE 'sync of table %'");
 $sub->sql('VACUUM');
 is($pair->status("age(horizon_xid) >= age('$xid'::xid)"),
 	't', 'the horizon waits for the batch');
@@ -68,5 +70,31 @@ is( $pair->race(
 		"DELETE FROM $follower WHERE id = 2"),
 	'update_deleted',
 	'so does the apply worker afterwards');
+
+# The same batch under last-write-wins, resumed without its first table
+$pair->unsubscribe;
+$sub->sql('ALTER SEQUENCE copied RESTART; TRUNCATE ' . join ', ', @tables);
+$gate = $sub->background_psql('postgres');
+$gate->query_safe('SELECT pg_advisory_lock(1)');
+$pair->subscribe(
+	for => 'TABLE ' . join(', ', @tables),
+	with => 'conflict_resolution = last_write_wins',
+	wait => 0);
+$sub->wait_until($at_gate);
+$follower = $sub->sql($a_follower);
+
+my $head = $sub->sql(
+	"SELECT srrelid::regclass FROM pg_subscription_rel
+	 WHERE srsubstate = 'f' AND srsublsn IS NULL");
+
+$pair->on_publisher("UPDATE $follower SET v = 3");
+$sub->sql("UPDATE $follower SET v = 4 WHERE id = 1");
+$pair->catch_up;
+$pair->on_publisher("ALTER PUBLICATION sub DROP TABLE $head");
+$pair->alter('REFRESH PUBLICATION');
+$gate->quit;
+$pair->wait_until_ready;
+is($sub->sql("TABLE $follower ORDER BY id"),
+	"1|4\n2|3", 'the last write wins while a batch catches up');
 
 done_testing();
