@@ -91,7 +91,10 @@ $pair->on_publisher("UPDATE $follower SET v = 3");
 $sub->sql("UPDATE $follower SET v = 4 WHERE id = 1");
 $pair->catch_up;
 $pair->on_publisher("ALTER PUBLICATION sub DROP TABLE $head");
+$sub->configure(max_sync_workers_per_subscription => 0);
 $pair->alter('REFRESH PUBLICATION');
+$sub->sql("DROP TABLE $head");
+$sub->configure(max_sync_workers_per_subscription => 1);
 $gate->quit;
 $pair->wait_until_ready;
 is($sub->sql("TABLE $follower ORDER BY id"),
