@@ -14,7 +14,6 @@
 
 #include "access/htup_details.h"
 #include "access/sysattr.h"
-#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "history.h"
@@ -165,17 +164,15 @@ origin_datum(RepOriginId origin)
 							   name : psprintf("%u", origin));
 }
 
-/* The names of a table's columns, which apply has locked, by attribute number */
+/* The names of a table's columns, by attribute number */
 static Datum
-column_names(Oid relid)
+column_names(Relation rel)
 {
-	Relation	rel = table_open(relid, NoLock);
 	int			natts = RelationGetNumberOfAttributes(rel);
 	Datum	   *names = palloc_array(Datum, natts);
 
 	for (int i = 0; i < natts; i++)
 		names[i] = CStringGetTextDatum(NameStr(TupleDescAttr(RelationGetDescr(rel), i)->attname));
-	table_close(rel, NoLock);
 
 	return PointerGetDatum(construct_array_builtin(names, natts, TEXTOID));
 }
@@ -196,9 +193,7 @@ set_contents(Datum *values, bool *nulls, const ApplyConflict *conflict,
 	(void) set_config_option("intervalstyle", "postgres", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
 
-	SET_COLUMN(HISTORY_RELID_COLUMNS, column_names(RelationGetRelid(conflict->localrel)));
-	if (conflict->targetrelid != RelationGetRelid(conflict->localrel))
-		SET_COLUMN(HISTORY_SUBSCRIBED_AS_COLUMNS, column_names(conflict->targetrelid));
+	SET_COLUMN(HISTORY_RELID_COLUMNS, column_names(conflict->localrel));
 
 	SET_COLUMN(HISTORY_KEY, JsonbPGetDatum(history_make_key(conflict, detail)));
 	if (localslot != NULL)

@@ -79,15 +79,15 @@ may_read(HTAB *known, Oid relid)
  * attribute number: another column may have taken the name.
  */
 static void
-hide_dropped_columns(Datum *values, const bool *nulls, Oid relid, HistoryColumn names_column)
+hide_dropped_columns(Datum *values, const bool *nulls, Oid relid)
 {
 	Datum	   *names;
 	int			natts;
 
-	if (nulls[names_column] || superuser())
+	if (nulls[HISTORY_RELID_COLUMNS] || superuser())
 		return;
 
-	deconstruct_array_builtin(DatumGetArrayTypeP(values[names_column]), TEXTOID,
+	deconstruct_array_builtin(DatumGetArrayTypeP(values[HISTORY_RELID_COLUMNS]), TEXTOID,
 							  &names, NULL, &natts);
 	for (int i = 0; i < natts; i++)
 	{
@@ -111,12 +111,9 @@ static bool
 censor(HTAB *known, Datum *values, bool *nulls, bool monitor)
 {
 	Oid			relid = DatumGetObjectId(values[HISTORY_RELID]);
-	Oid			subscribed_as = DatumGetObjectId(values[HISTORY_SUBSCRIBED_AS]);
 
 	if (may_read(known, relid))
-		hide_dropped_columns(values, nulls, relid, HISTORY_RELID_COLUMNS);
-	else if (may_read(known, subscribed_as))
-		hide_dropped_columns(values, nulls, subscribed_as, HISTORY_SUBSCRIBED_AS_COLUMNS);
+		hide_dropped_columns(values, nulls, relid);
 	else if (monitor)
 		nulls[HISTORY_KEY] = nulls[HISTORY_LOCAL_ROW] = nulls[HISTORY_REMOTE_ROW] = true;
 	else

@@ -14,8 +14,10 @@ my ($pub, $sub) = $pair->nodes;
 
 $pair->on_both(
 	q(CREATE SCHEMA s;
-	  CREATE TABLE s.t (id int PRIMARY KEY, secret text);
-	  CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+	  CREATE TABLE s.t (id int PRIMARY KEY, secret text)));
+$pub->sql('CREATE TABLE p (id int PRIMARY KEY)');
+$sub->sql(
+	q(CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
 	  CREATE TABLE p1 PARTITION OF p DEFAULT));
 $pub->sql("INSERT INTO s.t VALUES (1, 'old'); INSERT INTO p VALUES (1)");
 
@@ -55,6 +57,11 @@ foreach my $case (
 	[ 'row_security = off', "$select; $policy; SET row_security = off", '' ],
 	[ 'BYPASSRLS', "$select; $policy; ALTER ROLE reader BYPASSRLS", $t ],
 	[ 'a partitioned table', 'GRANT SELECT ON p TO reader', 'p1 {"id": 1}' ],
+	[
+		'a detached partition',
+		'GRANT SELECT ON p TO reader; ALTER TABLE p DETACH PARTITION p1', ''
+	],
+	[ 'a dropped partition', 'GRANT SELECT ON p TO reader; DROP TABLE p1', '' ],
 	[
 		'a dropped column',
 		"$usage; GRANT SELECT (id) ON s.t TO reader; $drop",
