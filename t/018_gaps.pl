@@ -4,6 +4,7 @@
 # Ways to lose a delete that no local command on the table announces
 use strict;
 use warnings FATAL => 'all';
+use File::Path qw(rmtree);
 use Retain::Pair;
 use Test::More;
 
@@ -13,7 +14,7 @@ my ($pub, $sub) = $pair->nodes;
 $pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
 $pub->sql('CREATE TABLE u (id int PRIMARY KEY, v int)');
 $sub->sql('CREATE UNLOGGED TABLE u (id int PRIMARY KEY, v int)');
-$pub->sql('INSERT INTO t VALUES (1, 0), (2, 0); INSERT INTO u TABLE t');
+$pub->sql('INSERT INTO t VALUES (1, 0), (2, 0), (3, 0); INSERT INTO u TABLE t');
 $pair->subscribe;
 
 sub admits
@@ -29,21 +30,43 @@ $pair->race('UPDATE u SET v = 1', 'DELETE FROM u', then => sub { $sub->crash });
 admits('emptied the unlogged table', 'a crash');
 
 # The other slot still holds an update that this one has applied and forgotten.
-$pub->sql("SELECT pg_create_logical_replication_slot('behind', 'pgoutput')");
-$pair->race('UPDATE t SET v = 1 WHERE id = 1', 'DELETE FROM t WHERE id = 1');
-$pair->wait_for_horizon;
-$pair->stall;
-$sub->sql(
-	"VACUUM t;
-	 SELECT pg_replication_origin_advance(roname, '0/0')
-	 FROM pg_replication_origin");
-$pair->alter("SET (slot_name = 'behind')");
+sub change_slot
+{
+	my ($id, $name) = @_;
 
-my $offset = $sub->log_offset;
+	$pub->sql(
+		"SELECT pg_create_logical_replication_slot('behind_$id', 'pgoutput');
+		 UPDATE t SET v = 1 WHERE id = $id");
+	$pair->catch_up;
+	$sub->sql("DELETE FROM t WHERE id = $id");
+	$pair->wait_for_horizon;
+	$pair->stall;
+	$sub->sql(
+		"VACUUM t;
+		 SELECT pg_replication_origin_advance(roname, '0/0')
+		 FROM pg_replication_origin");
+	$pair->alter("SET (slot_name = 'behind_$id')");
 
-$pair->release;
-$pair->verdict($offset);
-admits('another publisher or slot', 'a new slot');
+	my $offset = $sub->log_offset;
+
+	$pair->release;
+	$pair->verdict($offset);
+	admits('another publisher or slot', $name);
+	return;
+}
+
+change_slot(1, 'a new slot');
+
+# The state is lost, and the worker starts before there is room for a new one.
+$sub->sql("SELECT pg_create_physical_replication_slot('in_the_way')");
+$sub->stop;
+rmtree($sub->data_dir . '/pg_replslot/pg_conflict_detection');
+$sub->append_conf('postgresql.conf', 'max_replication_slots = 1');
+$sub->start;
+$pair->catch_up;
+$sub->sql("SELECT pg_drop_replication_slot('in_the_way')");
+$pair->wait_until_ready;
+change_slot(3, 'a new slot, when the old one was never recorded');
 
 # The publisher has row 2 again without sending it, as if it had come from us.
 $pair->race(

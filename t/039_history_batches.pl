@@ -56,6 +56,24 @@ cmp_ok($xids, '<', 10, 'with few XIDs');
 	  . "PREPARE TRANSACTION 'b'; ROLLBACK PREPARED 'b'");
 is($keys, '10|{[1001,1011)}', 'entries share the fate of a prepared transaction');
 
+# Without TOAST, this entry is too large to be written at the end.
+$pair->on_both('CREATE TABLE wide (id int PRIMARY KEY, big text)');
+$pub->sql('INSERT INTO wide VALUES (1)');
+$pair->refresh('copy_data = off');
+$sub->sql(
+	'ALTER MATERIALIZED VIEW retain._conflict_log ALTER remote_row SET STORAGE PLAIN'
+);
+foreach my $end ('COMMIT', "PREPARE TRANSACTION 'c'; COMMIT PREPARED 'c'")
+{
+	my $start = $sub->log_offset;
+
+	apply("BEGIN; UPDATE wide SET big = repeat(random()::text, 2000); $end");
+	like(
+		$sub->log_since($start),
+		qr/WARNING:  could not record a conflict.*too big/,
+		"a write that fails at $end is only a warning");
+}
+
 # Several batches, and savepoints that a parallel apply worker follows
 $sub->configure(maintenance_work_mem => '256kB');
 $pair->stall;
