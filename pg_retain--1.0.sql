@@ -602,7 +602,7 @@ $$;
 -- table.  Truncation by VACUUM would lock out the apply workers.
 CREATE MATERIALIZED VIEW retain._conflict_log USING heap
   WITH (vacuum_truncate = off, toast.vacuum_truncate = off) AS
-  SELECT *, NULL::text[] AS relid_columns
+  SELECT *, NULL::text[] AS relid_columns, NULL::text[] AS subscribed_as_columns
   FROM retain._conflicts() WHERE retain._refuse_refresh()
   WITH NO DATA;
 

@@ -40,10 +40,13 @@ typedef enum HistoryColumn
 
 	/* column names at the time, by attribute number */
 	HISTORY_RELID_COLUMNS,
+
+	/* in the storage that 1.0 creates, but neither written nor read */
+	HISTORY_SUBSCRIBED_AS_COLUMNS,
 } HistoryColumn;
 
 #define HISTORY_NUM_SHOWN_COLUMNS (HISTORY_REMOTE_LSN + 1)
-#define HISTORY_NUM_COLUMNS (HISTORY_RELID_COLUMNS + 1)
+#define HISTORY_NUM_COLUMNS (HISTORY_SUBSCRIBED_AS_COLUMNS + 1)
 
 /* How an entry shows row contents, from best to worst */
 typedef enum HistoryDetail
