@@ -20,12 +20,13 @@ my $first = $ENV{CONVERGE_FIRST_SEED} // 1;
 my @seeds = ($first .. $first + ($ENV{CONVERGE_SEEDS} // 3) - 1);
 my @tables = qw(wide narrow);
 
-# Nothing here is streamed or spilled: with aborted subtransactions, either can
-# fail an assertion in PostgreSQL 18's own decoding.
+# The widest rows fill the memory for decoding, so that one node streams and the
+# other spills.
 my $pair = Retain::TwoWay->create(
 	conf => q(
 log_statement = none
 deadlock_timeout = 50ms
+logical_decoding_work_mem = 64kB
 conflict_retention_min_interval = 10ms
 wal_writer_delay = 20ms));
 my @nodes = $pair->nodes;
@@ -51,7 +52,7 @@ CREATE FUNCTION write_once(seed int, step int) RETURNS void LANGUAGE plpgsql AS 
 DECLARE
   tab text := CASE WHEN random() < 0.6 THEN 'wide' ELSE 'narrow' END;
   body text := CASE WHEN tab = 'wide' AND random() < 0.6
-               THEN repeat(md5(random()::text), 100 * random(1, 8)) ELSE random(0, 9999)::text END;
+               THEN repeat(md5(random()::text), CASE WHEN random() < 0.1 THEN 3000 ELSE 100 * random(1, 8) END) ELSE random(0, 9999)::text END;
 BEGIN
   EXECUTE format((ARRAY[
       'INSERT INTO %I VALUES ($1, $2, $3, $4)',
@@ -88,6 +89,7 @@ BEGIN
 END $$;
 SQL
 $pair->subscribe;
+($pair->directions)[1]->alter('SET (streaming = off)');
 
 sub in_background
 {
@@ -207,6 +209,10 @@ sub scenario
 
 scenario('steady', pace => 0.003);
 scenario('outage', pace => 0.003, midway => sub { $pair->stall });
+is( $nodes[0]->sql('SELECT stream_txns > 0 FROM pg_stat_replication_slots'),
+	't', 'the first node has streamed');
+is( $nodes[1]->sql('SELECT spill_txns > 0 FROM pg_stat_replication_slots'),
+	't', 'the second node has spilled');
 
 foreach my $node (@nodes)
 {
