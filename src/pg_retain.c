@@ -14,7 +14,7 @@
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",
-					.version = "1.0"
+					.version = "1.1"
 );
 
 void
