@@ -1,8 +1,41 @@
 # A collector for sql_exporter.  Connect as a member of pg_monitor to one database
 # that has the extension: the metrics cover the whole cluster.  A standby has none.
+#
+# It needs version 1.1 of the extension.  With 1.0, each scrape fails with
+# 'column "apply_down_since" does not exist': run ALTER EXTENSION pg_retain UPDATE.
 collector_name: pg_retain
 
 metrics:
+  - metric_name: pg_retain_apply_down_seconds
+    type: gauge
+    help: How long apply has been failing, absent or without word from the publisher; 0 if it works.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - down_seconds
+    query_ref: health
+
+  - metric_name: pg_retain_apply_lag_seconds
+    type: gauge
+    help: Age of the transaction being applied; 0 when caught up.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - seconds
+    query_ref: lag
+
+  - metric_name: pg_retain_possible_divergences
+    type: gauge
+    help: Reasons to believe that the nodes differ; 0 if there is none.
+    key_labels:
+      - datname
+      - subname
+    values:
+      - possible_divergences
+    query_ref: health
+
   - metric_name: pg_retain_active
     type: gauge
     help: 1 while the subscription retains dead tuples, 0 while it has stopped.
@@ -126,6 +159,20 @@ metrics:
     query_ref: conflicts
 
 queries:
+  - query_name: health
+    query: |
+      SELECT datname, subname,
+             greatest(extract(epoch FROM now() - apply_down_since), 0) AS down_seconds,
+             possible_divergences
+      FROM retain.subscriptions
+      WHERE retain_dead_tuples AND NOT pg_is_in_recovery()
+
+  - query_name: lag
+    query: |
+      SELECT datname, subname, extract(epoch FROM apply_lag) AS seconds
+      FROM retain.subscriptions
+      WHERE apply_lag IS NOT NULL
+
   - query_name: subscriptions
     query: |
       SELECT datname, subname,

@@ -3,6 +3,92 @@ rule_files:
   - pg_retain.rules.yml
 
 tests:
+  - name: apply that is down fires at once, but a restart does not
+    interval: 1m
+    input_series:
+      - series: pg_retain_apply_down_seconds{datname="db", subname="restarted"}
+        values: 0 5 0 0
+      - series: pg_retain_apply_down_seconds{datname="db", subname="dead"}
+        values: 0 0 30 0
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: ReplicationApplyDown
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: ReplicationApplyDown
+        exp_alerts:
+          - exp_labels: {severity: critical, datname: db, subname: dead}
+            exp_annotations:
+              summary: Subscription dead in db has been down for 30s; retain.check() says why.
+      - eval_time: 3m
+        alertname: ReplicationApplyDown
+        exp_alerts: []
+
+  - name: a possible divergence fires until it is dealt with
+    interval: 1m
+    input_series:
+      - series: pg_retain_possible_divergences{datname="db", subname="equal"}
+        values: 0x30
+      - series: pg_retain_possible_divergences{datname="db", subname="differs"}
+        values: 0 2x28 0
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: ReplicationMayDiffer
+        exp_alerts: []
+      - eval_time: 1m
+        alertname: ReplicationMayDiffer
+        exp_alerts:
+          - exp_labels: {severity: critical, datname: db, subname: differs}
+            exp_annotations:
+              summary: Tables of subscription differs in db may differ between the nodes; retain.check() says which.
+      - eval_time: 29m
+        alertname: ReplicationMayDiffer
+        exp_alerts:
+          - exp_labels: {severity: critical, datname: db, subname: differs}
+            exp_annotations:
+              summary: Tables of subscription differs in db may differ between the nodes; retain.check() says which.
+      - eval_time: 30m
+        alertname: ReplicationMayDiffer
+        exp_alerts: []
+
+  - name: lag fires if it lasts
+    interval: 1m
+    input_series:
+      - series: pg_retain_apply_lag_seconds{datname="db", subname="slight"}
+        values: 30x6
+      - series: pg_retain_apply_lag_seconds{datname="db", subname="burst"}
+        values: 120x3 0x2
+      - series: pg_retain_apply_lag_seconds{datname="db", subname="slow"}
+        values: 120x6
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ReplicationLagHigh
+        exp_alerts: []
+      - eval_time: 6m
+        alertname: ReplicationLagHigh
+        exp_alerts:
+          - exp_labels: {severity: warning, datname: db, subname: slow}
+            exp_annotations:
+              summary: Subscription slow in db is 2m 0s behind its publisher.
+
+  - name: a gap fires after five minutes
+    interval: 1m
+    input_series:
+      - series: pg_retain_gap_seconds{datname="db", subname="brief"}
+        values: 0 60 0x4
+      - series: pg_retain_gap_seconds{datname="db", subname="open"}
+        values: 0+60x6
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: RetentionGapOpen
+        exp_alerts: []
+      - eval_time: 6m
+        alertname: RetentionGapOpen
+        exp_alerts:
+          - exp_labels: {severity: warning, datname: db, subname: open}
+            exp_annotations:
+              summary: Subscription open in db has had a gap in its known deletes for 6m 0s.
+
   - name: a stall fires after five minutes, or before a short limit is reached
     interval: 1m
     input_series:

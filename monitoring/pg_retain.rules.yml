@@ -3,6 +3,37 @@
 groups:
   - name: pg_retain
     rules:
+      - alert: ReplicationApplyDown
+        # The metric is a duration, so the rule needs no "for".
+        expr: pg_retain_apply_down_seconds >= 20
+        labels:
+          severity: critical
+        annotations:
+          summary: Subscription {{ $labels.subname }} in {{ $labels.datname }} has been down for {{ $value | humanizeDuration }}; retain.check() says why.
+
+      - alert: ReplicationMayDiffer
+        expr: pg_retain_possible_divergences > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Tables of subscription {{ $labels.subname }} in {{ $labels.datname }} may differ between the nodes; retain.check() says which.
+
+      - alert: ReplicationLagHigh
+        expr: pg_retain_apply_lag_seconds > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} in {{ $labels.datname }} is {{ $value | humanizeDuration }} behind its publisher.
+
+      - alert: RetentionGapOpen
+        # A gap closes by itself as soon as the subscription has caught up.
+        expr: pg_retain_gap_seconds > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} in {{ $labels.datname }} has had a gap in its known deletes for {{ $value | humanizeDuration }}.
+
       - alert: RetentionHorizonStalled
         # Five minutes, or half the subscription's limit if that is less
         expr: |

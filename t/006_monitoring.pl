@@ -51,7 +51,7 @@ $pair->on_both('CREATE TABLE t (id int PRIMARY KEY)');
 $pub->sql('INSERT INTO t VALUES (1)');
 $pair->subscribe(with => "max_retention_duration = '1h'");
 $pair->race('UPDATE t SET id = 1', 'DELETE FROM t');
-$pair->wait_for_status('confl_update_deleted', '1');
+$pair->wait_for_status("confl_update_deleted = 1 AND apply_lag = '0'");
 
 # A stall
 my $session = $sub->background_psql('postgres');
@@ -67,6 +67,9 @@ is_deeply([ sort keys %seen ], [ sort @metrics ], 'every metric has a value');
 is($samples->{"pg_retain_$_->[0]"}, $_->[1], $_->[0])
   foreach (
 	[ 'active postgres,sub', 1 ],
+	[ 'apply_down_seconds postgres,sub', 0 ],
+	[ 'apply_lag_seconds postgres,sub', 0 ],
+	[ 'possible_divergences postgres,sub', 0 ],
 	[ 'horizon_age postgres,sub', 2 ],
 	[ 'horizon_max_wait_seconds postgres,sub', 3600 ],
 	[ 'gap_seconds postgres,sub', 0 ],
@@ -85,6 +88,15 @@ $samples = scrape();
 is($samples->{'pg_retain_active postgres,sub'}, 0, 'stopped');
 is($samples->{'pg_retain_stops_total postgres,sub'}, 1, 'once');
 cmp_ok($samples->{'pg_retain_gap_seconds postgres,sub'}, '>', 0, 'in a gap');
+
+# Apply that fails
+$pair->on_both('INSERT INTO t VALUES (2)');
+$pair->release;
+$pair->wait_for_status('apply_error IS NOT NULL');
+$samples = scrape();
+cmp_ok($samples->{"pg_retain_apply_${_}_seconds postgres,sub"},
+	'>', 0, "$_ is counted")
+  foreach qw(down lag);
 
 # Labels must not vary with XIDs, sizes or error messages.
 (my $query = $queries{waiting}) =~ s/retain\.subscriptions/s/;
