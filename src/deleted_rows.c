@@ -21,11 +21,9 @@
 #include "access/genam.h"
 #include "access/heapam.h"
 #include "access/heapam_retention.h"
-#include "access/heaptoast.h"
 #include "access/relation.h"
 #include "access/table.h"
 #include "access/tupconvert.h"
-#include "access/xact.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
@@ -43,7 +41,6 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 /* Output columns */
@@ -79,6 +76,7 @@ typedef struct DeletedRowScan
 
 	/* the table being read: the same one, or a partition */
 	Relation	leaf;
+	Relation	key;			/* NULL if it has none */
 	List	   *key_columns;	/* attribute numbers */
 	TupleConversionMap *to_root;	/* NULL if the layouts match */
 } DeletedRowScan;
@@ -138,18 +136,15 @@ check_key_privileges(DeletedRowScan *scan)
 
 /* The key's columns or, without a key, all stored columns */
 static List *
-get_key_columns(Relation rel)
+get_key_columns(Relation rel, Relation key)
 {
 	TupleDesc	desc = RelationGetDescr(rel);
 	List	   *columns = NIL;
 
-	if (rel->rd_retention->keyed)
+	if (key != NULL)
 	{
-		Relation	index = index_open(rel->rd_retention->keyindex, AccessShareLock);
-
-		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-			columns = lappend_int(columns, index->rd_index->indkey.values[i]);
-		index_close(index, AccessShareLock);
+		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(key); i++)
+			columns = lappend_int(columns, key->rd_index->indkey.values[i]);
 		return columns;
 	}
 
@@ -205,72 +200,32 @@ read_page(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 	return versions;
 }
 
-/* Will we look at a value of this tuple that is stored out of line? */
-static bool
-needs_toast(DeletedRowScan *scan, HeapTuple tuple)
-{
-	TupleDesc	desc = RelationGetDescr(scan->leaf);
-
-	if (!HeapTupleHasExternal(tuple))
-		return false;
-	if (scan->filter != NULL)
-		return true;
-
-	foreach_int(attnum, scan->key_columns)
-	{
-		bool		isnull;
-		Datum		value = heap_getattr(tuple, attnum, desc, &isnull);
-
-		if (!isnull && TupleDescAttr(desc, attnum - 1)->attlen == -1 &&
-			VARATT_IS_EXTERNAL(DatumGetPointer(value)))
-			return true;
-	}
-	return false;
-}
-
 /*
- * Return the tuple with its out-of-line values fetched.
+ * Return the tuple with the out-of-line values fetched that we will look at.
  *
- * No snapshot protects those: when the horizon moves they can go at any moment,
- * so looking beforehand would not do.  If they are gone, detection has no more
- * use for the row, and we return NULL.
+ * No snapshot protects those: when the horizon moves they can go at any moment.
+ * If they are gone, detection has no more use for the row, and we return NULL.
  */
 static HeapTuple
-fetch_toast(Relation rel, HeapTuple tuple)
+fetch_toast(DeletedRowScan *scan, HeapTuple tuple)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	HeapTuple volatile flat = NULL;
+	TupleTableSlot *slot;
+	HeapTuple	result = NULL;
+
+	if (!HeapTupleHasExternal(tuple))
+		return tuple;
 
 	INJECTION_POINT("pg_retain-before-toast-fetch", NULL);
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		flat = toast_flatten_tuple(tuple, RelationGetDescr(rel));
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData  *error;
+	slot = MakeSingleTupleTableSlot(RelationGetDescr(scan->leaf), &TTSOpsHeapTuple);
+	ExecStoreHeapTuple(tuple, slot, false);
 
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		MemoryContextSwitchTo(context);
-		CurrentResourceOwner = owner;
+	/* A policy can look at any column. */
+	if (HeapSlotInlineToast(slot, scan->filter != NULL ? NULL : scan->key))
+		result = ExecCopySlotHeapTuple(slot);
+	ExecDropSingleTupleTableSlot(slot);
 
-		if (error->sqlerrcode != ERRCODE_DATA_CORRUPTED ||
-			HeapTupleToastIsIntact(rel, tuple))
-			ReThrowError(error);
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-
-	return flat;
+	return result;
 }
 
 static Datum
@@ -329,15 +284,18 @@ static void
 put_row(DeletedRowScan *scan, const RetainedVersion *version)
 {
 	HeapTuple	stored = version->tuple;
-	HeapTuple	tuple = stored;
+	HeapTuple	tuple;
 	Datum		values[NUM_COLS] = {0};
 	bool		nulls[NUM_COLS] = {0};
 	TimestampTz time = 0;
 	RepOriginId origin = InvalidRepOriginId;
 	bool		deleted;
 
-	if (needs_toast(scan, stored))
-		tuple = fetch_toast(scan->leaf, stored);
+	/* A policy cannot judge a row of which only the key is left. */
+	if (scan->filter != NULL && HeapTupleHasNote(stored, HEAP_NOTE_KEY_ONLY))
+		return;
+
+	tuple = fetch_toast(scan, stored);
 	if (tuple == NULL)
 		return;
 
@@ -348,8 +306,7 @@ put_row(DeletedRowScan *scan, const RetainedVersion *version)
 		return;
 
 	/* A move to another partition is a delete in this one. */
-	deleted = HeapTupleHeaderIndicatesMovedPartitions(stored->t_data) ||
-		ItemPointerEquals(&stored->t_self, &stored->t_data->t_ctid);
+	deleted = !HeapTupleWasUpdated(stored);
 
 	values[COL_RELID] = ObjectIdGetDatum(RelationGetRelid(scan->leaf));
 	values[COL_CTID] = PointerGetDatum(&stored->t_self);
@@ -385,15 +342,15 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 		return;
 
 	scan->leaf = leaf;
-	scan->key_columns = get_key_columns(leaf);
+	scan->key = leaf->rd_retention->keyed ?
+		index_open(leaf->rd_retention->keyindex, AccessShareLock) : NULL;
+	scan->key_columns = get_key_columns(leaf, scan->key);
 	check_key_privileges(scan);
 	scan->to_root = convert_tuples_by_name(RelationGetDescr(leaf),
 										   RelationGetDescr(scan->root));
 
-	if (!FullTransactionIdIsValid(RelationRetentionHorizon(leaf)))
-		return;
-
-	nblocks = RelationGetNumberOfBlocks(leaf);
+	nblocks = FullTransactionIdIsValid(RelationRetentionHorizon(leaf)) ?
+		RelationGetNumberOfBlocks(leaf) : 0;
 	for (BlockNumber block = 0; block < nblocks; block++)
 	{
 		MemoryContext old = MemoryContextSwitchTo(scan->page_context);
@@ -408,6 +365,9 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(scan->page_context);
 	}
+
+	if (scan->key != NULL)
+		index_close(scan->key, AccessShareLock);
 }
 
 Datum

@@ -14,7 +14,10 @@ my ($pub, $sub) = $pair->nodes;
 $pair->on_both(
 	q{CREATE TABLE t (id int PRIMARY KEY, owner name, secret text);
 	  CREATE TABLE keyless (a int, b text);
-	  ALTER TABLE keyless ALTER b SET STORAGE EXTERNAL});
+	  ALTER TABLE keyless ALTER b SET STORAGE EXTERNAL;
+	  CREATE TABLE orphan (gone text STORAGE EXTERNAL, kept text STORAGE EXTERNAL);
+	  CREATE INDEX ON orphan (length(kept));
+	  CREATE TABLE wide (id int PRIMARY KEY, secret text)});
 $pub->sql(
 	q{CREATE TABLE parted (id int, "Région" text, owner name, PRIMARY KEY ("Région", id));
 	  INSERT INTO parted VALUES (1, 'n', 'alice'), (2, 's', 'bob'), (3, 'n', 'alice');
@@ -45,7 +48,23 @@ sub keys_for
 	return $err || $out;
 }
 
+# Put the horizon between the update of a row and the lower XID that deletes its
+# successor, and with that the TOAST value that both have.  The index keeps the
+# two from being pruned as one HOT chain.
+my ($early, $middle) = map { $sub->background_psql('postgres') } 1 .. 2;
+
+$sub->sql("INSERT INTO orphan VALUES (repeat('g', 5000), repeat('k', 5000))");
+my $early_xid = $early->query_safe('BEGIN; SELECT pg_current_xact_id()');
+
+$middle->query_safe('BEGIN; SELECT pg_current_xact_id()');
+$sub->sql('UPDATE orphan SET kept = NULL');
+$early->query_safe('DELETE FROM orphan; COMMIT');
+$sub->wait_until(
+	"SELECT xmin::text::int8 > $early_xid FROM pg_replication_slots");
 $pair->stall;
+$middle->query_safe('COMMIT');
+$_->quit foreach ($early, $middle);
+
 my $xid = $sub->sql(
 	'BEGIN; DELETE FROM t WHERE id = 1; SELECT pg_current_xact_id(); COMMIT');
 $sub->sql(
@@ -87,6 +106,40 @@ is( $sub->sql(
 		'south|{"id": 2, "Région": "s"}|delete',
 		'north|{"id": 3, "Région": "n"}|delete'),
 	'a partitioned table lists its partitions');
+
+# Rewrites
+my $operations = join ' UNION ALL ',
+  map { "SELECT md5(key::text), operation FROM retain.deleted_rows('$_')" }
+  qw(t keyless parted);
+my $before = $sub->sql("$operations ORDER BY 1");
+
+foreach my $command ('VACUUM FULL t, keyless, parted', 'CLUSTER t USING t_pkey')
+{
+	is($sub->sql("$command; $operations ORDER BY 1"),
+		$before, "$command changes no operation");
+}
+
+$sub->sql(
+	"ALTER TABLE orphan DROP gone, ENABLE ROW LEVEL SECURITY;
+	 CREATE POLICY p ON orphan USING (length(orphan::text) > 0);
+	 GRANT SELECT ON orphan TO alice");
+like(
+	keys_for($_, 'orphan'),
+	qr/^\{"kept": "k{5000}"\}$/,
+	"role $_ does not miss a dropped column's TOAST value")
+  foreach qw(NONE alice);
+
+$sub->sql(
+	"INSERT INTO wide SELECT 1, string_agg(md5(g::text), '') FROM generate_series(1, 300) g;
+	 UPDATE wide SET id = 2, secret = NULL;
+	 ALTER TABLE wide ALTER secret SET STORAGE PLAIN, ENABLE ROW LEVEL SECURITY;
+	 CREATE POLICY p ON wide USING (secret IS NULL);
+	 GRANT SELECT ON wide TO alice;
+	 VACUUM FULL wide;
+	 VACUUM FULL wide");
+is($sub->sql("SELECT key, operation FROM retain.deleted_rows('wide')"),
+	'{"id": 1}|update', 'a row that a rewrite cut down to its key is listed');
+is(keys_for('alice', 'wide'), '', 'except under row security');
 
 # Privileges
 my $all = '{"id": 1} {"id": 2} {"id": 3}';
