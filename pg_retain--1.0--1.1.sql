@@ -28,16 +28,14 @@ AS 'MODULE_PATHNAME', 'retain_health'
 LANGUAGE C STRICT;
 
 CREATE FUNCTION retain._divergences(
-    OUT subid oid,
+    subid oid,
     OUT relid oid,
     OUT cause text,
     OUT detail text,
     OUT since timestamptz)
 RETURNS SETOF record
-LANGUAGE sql ROWS 10
-BEGIN ATOMIC
-  SELECT NULL::oid, NULL::oid, NULL::text, NULL::text, NULL::timestamptz WHERE false;
-END;
+AS 'MODULE_PATHNAME', 'retain_divergences'
+LANGUAGE C STRICT ROWS 10;
 
 REVOKE ALL ON FUNCTION retain._health, retain._divergences FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION retain._health, retain._divergences TO pg_monitor;
@@ -57,11 +55,46 @@ CREATE OR REPLACE VIEW retain.subscriptions AS
          coalesce(r.rounds, 0) AS rounds, coalesce(r.stops, 0) AS stops,
          r.status_method, r.clock_difference, r.blocking_publisher_xid,
          h.error AS apply_error, h.down_since AS apply_down_since, h.lag AS apply_lag,
-         (SELECT count(*) FROM retain._divergences() d WHERE d.subid = r.subid) AS possible_divergences
+         (SELECT count(*) FROM retain._divergences(r.subid)) AS possible_divergences
   FROM retain._subscriptions() r
   CROSS JOIN retain._health(r.subid) h
   JOIN pg_subscription s ON s.oid = r.subid
   JOIN pg_database d ON d.oid = s.subdbid;
+
+
+--
+-- retain.divergences
+--
+
+-- A record without a table is about each of the subscription's.  Only the
+-- subscription's own database knows those.
+CREATE VIEW retain.divergences AS
+  SELECT s.oid AS subid, s.subname, db.datname,
+         CASE WHEN db.datname = current_database() THEN coalesce(d.relid, r.srrelid)::regclass END AS relid,
+         d.cause, d.detail, min(d.since) AS since
+  FROM pg_subscription s
+  JOIN pg_database db ON db.oid = s.subdbid
+  CROSS JOIN retain._divergences(s.oid) d
+  LEFT JOIN pg_subscription_rel r ON d.relid IS NULL AND r.srsubid = s.oid
+  GROUP BY 1, 2, 3, 4, 5, 6;
+
+COMMENT ON VIEW retain.divergences IS 'tables that may differ from the publisher, and why';
+
+GRANT SELECT ON retain.divergences TO pg_monitor;
+
+-- Anybody may call these: they check for the subscription's owner.
+CREATE FUNCTION retain.confirm_equal(subscription name)
+RETURNS integer
+AS 'MODULE_PATHNAME', 'retain_confirm_equal'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain.confirm_equal(subscription name, relation regclass)
+RETURNS integer
+AS 'MODULE_PATHNAME', 'retain_confirm_equal'
+LANGUAGE C STRICT;
+
+COMMENT ON FUNCTION retain.confirm_equal(name) IS 'dismiss the divergences of a subscription';
+COMMENT ON FUNCTION retain.confirm_equal(name, regclass) IS 'dismiss the divergences of one table';
 
 
 --
@@ -117,6 +150,31 @@ END;
 REVOKE ALL ON FUNCTION retain._check_apply FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION retain._check_apply TO pg_monitor;
 
+-- Nobody should dismiss one by pasting a command, so that is only offered.
+CREATE FUNCTION retain._check_divergences()
+RETURNS SETOF retain._finding
+LANGUAGE sql
+BEGIN ATOMIC
+  SELECT 'error', 'may_differ', datname, coalesce(relid::text, quote_ident(subname)),
+         format('rows may differ from the publisher of subscription %I since %s, because %s',
+                subname, date_trunc('second', since), detail),
+         retain._as_comment(concat_ws(E'\n',
+           CASE cause
+             WHEN 'unsubscribed' THEN
+               format('If the table is to be replicated, run: ALTER SUBSCRIPTION %I REFRESH PUBLICATION WITH (copy_data = false);',
+                      subname)
+             WHEN 'withheld' THEN 'On the publisher, publish all rows, columns and actions of the table.'
+             WHEN 'third_node' THEN 'Let no more than two nodes write to the table.'
+           END,
+           'Compare the nodes, and write the rows that differ again.  Then run this.',
+           format('SELECT retain.confirm_equal(%s);',
+                  concat_ws(', ', quote_literal(subname), quote_literal(relid::text)))))
+  FROM retain.divergences;
+END;
+
+REVOKE ALL ON FUNCTION retain._check_divergences FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION retain._check_divergences TO pg_monitor;
+
 -- A subscription to a table that is also published is half of a two-way pair,
 -- so its owner will want to know what stands in the way of last_write_wins.
 CREATE OR REPLACE FUNCTION retain._check_resolution(every_subscription boolean, ask_publishers boolean)
@@ -160,6 +218,6 @@ BEGIN ATOMIC
                  UNION ALL SELECT * FROM retain._check_tables()
                  UNION ALL SELECT * FROM retain._check_resolution(last_write_wins, ask_publishers)
                  UNION ALL SELECT * FROM retain._check_apply(stalled_after)
-                ) f
+                 UNION ALL SELECT * FROM retain._check_divergences()) f
   ORDER BY array_position('{error,warning,info}', f.severity), f.datname NULLS FIRST, f.object, f.finding;
 END;

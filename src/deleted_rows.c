@@ -32,6 +32,7 @@
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "replication/origin.h"
+#include "replication/retention_writes.h"
 #include "row_security.h"
 #include "storage/bufmgr.h"
 #include "utils/acl.h"
@@ -315,7 +316,7 @@ put_row(DeletedRowScan *scan, const RetainedVersion *version)
 	values[COL_XID] = TransactionIdGetDatum(version->deleter);
 
 	nulls[COL_DELETED_AT] = !track_commit_timestamp ||
-		!TransactionIdGetCommitTsData(version->deleter, &time, &origin);
+		!RetentionGetCommitData(version->deleter, &time, &origin);
 	values[COL_DELETED_AT] = TimestampTzGetDatum(time);
 	nulls[COL_ORIGIN] = origin == InvalidRepOriginId;
 	if (!nulls[COL_ORIGIN])
