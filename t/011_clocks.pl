@@ -89,18 +89,24 @@ foreach my $pair ($other, $ahead)
 }
 $other->subscribe;
 $ahead->subscribe(with => 'copy_data = off, retain_dead_tuples = off');
+
+my $applied_after = $sub->sql('SELECT now()');
+
 $ahead->on_publisher('DELETE FROM t');
 $ahead->catch_up;
-$other->wait_for_status('waiting_for', "publisher's clock");
-$sub->sql('CREATE TABLE flushes_wal ()');
-$sub->crash;
-$other->wait_for_status('waiting_for', "publisher's clock");
 $sub->sql('VACUUM t');
 
 my $offset = $sub->log_offset;
 
 $other->on_publisher('UPDATE t SET v = 1');
 is($other->verdict($offset), 'update_deleted',
-	'a delete stamped in the future is kept, also across a crash');
+	'a delete stamped in the future is kept');
+$sub->sql('CREATE TABLE flushes_wal ()');
+$sub->crash;
+$other->wait_for_horizon;
+is( $other->status(
+		"last_advance > timestamptz '$applied_after' + interval '10 s'"),
+	't',
+	'also across a crash, but not for the whole hour');
 
 done_testing();

@@ -121,8 +121,8 @@ $standby->stop;
 $first->on_both('CREATE TABLE t (id int PRIMARY KEY)');
 $first->reversed->subscribe(with => 'copy_data = off');
 $first->alter("CONNECTION '" . $pub->connstr . " dbname=postgres'");
-is($sub->error('ALTER SUBSCRIPTION sub SET (retain_dead_tuples)'),
-	'', 'no warning with origin = none');
+unlike($sub->error('ALTER SUBSCRIPTION sub SET (retain_dead_tuples)'),
+	qr/WARNING|ERROR/, 'no warning with origin = none');
 like(
 	$sub->error('ALTER SUBSCRIPTION sub SET (origin = ANY)'),
 	qr/WARNING: .* changes that its publisher forwards/,

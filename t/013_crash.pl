@@ -120,8 +120,8 @@ $standby->start;
 $standby->promote;
 $pair = $pair->another(subscriber => $standby);
 $pair->wait_for_status('retention_active');
-like($pair->status('incomplete_reason'),
-	qr/promot/, 'promotion declares a gap, even with a copy of the file');
+is($pair->status('incomplete_reason'),
+	'', 'a copy of a stopped server is promoted without a gap');
 $pair->release;
 $pair->wait_until_ready;
 is(race(), 'update_deleted', 'detection goes on after it');

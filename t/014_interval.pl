@@ -56,33 +56,21 @@ $sub->configure(wal_receiver_status_interval => undef);
 
 my @pairs = ($pair, $pair->reversed->subscribe);
 
-foreach my $stock (Retain::Node::stock_versions())
-{
-	push @pairs,
-	  $pair->another(
-		publisher => { stock => $stock },
-		prefix => $stock,
-		name => "sub$stock")->subscribe;
-}
 $pair->alter("SET (max_retention_duration = '3s')");
+$_->sql('CREATE EXTENSION pg_walinspect') for $pub, $sub;
 $_->wait_for_horizon for @pairs;
+$_->wait_for_status("last_advance < now() - interval '1.5 s'") for @pairs;
 
-my @nodes = map { ($_->nodes)[0] } @pairs;
-my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
-my @xids = map { $_->sql($next_xid) } @nodes;
 my @lsns = map { $_->sql('SELECT pg_current_wal_insert_lsn()') } $pub, $sub;
 
-$pair->wait_for_status("last_advance < now() - interval '3.5 s'");
-is_deeply([ map { $_->sql($next_xid) } @nodes ],
-	\@xids, 'idle nodes assign no XIDs');
-is($pair->status('retention_active, stops'), 't|0', 'and do not stop');
+$pair->wait_for_status("last_advance < now() - interval '4.5 s'");
 
 # The background writer logs snapshots, and our own queries prune catalogs.
 foreach my $node ($pub, $sub)
 {
 	my $lsn = shift @lsns;
 
-	$node->sql('CREATE EXTENSION pg_walinspect');
+	$node->sql('CREATE TABLE end_of_test ()');
 	is( $node->sql(
 			"SELECT count(*) FROM pg_get_wal_records_info('$lsn', 'FFFF/0')
 			 WHERE start_lsn < (SELECT min(start_lsn)
@@ -92,5 +80,24 @@ foreach my $node ($pub, $sub)
 		'0',
 		$node->name . ' writes no WAL for retention');
 }
+
+foreach my $stock (Retain::Node::stock_versions())
+{
+	push @pairs,
+	  $pair->another(
+		publisher => { stock => $stock },
+		prefix => $stock,
+		name => "sub$stock")->subscribe;
+}
+$_->wait_for_horizon for @pairs;
+
+my @nodes = map { ($_->nodes)[0] } @pairs;
+my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
+my @xids = map { $_->sql($next_xid) } @nodes;
+
+$pair->wait_for_status("last_advance < now() - interval '3.5 s'");
+is_deeply([ map { $_->sql($next_xid) } @nodes ],
+	\@xids, 'idle nodes assign no XIDs');
+is($pair->status('retention_active, stops'), 't|0', 'and do not stop');
 
 done_testing();

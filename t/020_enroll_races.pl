@@ -23,7 +23,8 @@ $pair->subscribe(
 	for => 'TABLE t',
 	with => 'copy_data = off, retain_dead_tuples = off');
 
-my $turn_on = 'ALTER SUBSCRIPTION sub SET (retain_dead_tuples = on)';
+my $turn_on = 'SET client_min_messages = warning;
+	ALTER SUBSCRIPTION sub SET (retain_dead_tuples = on)';
 my $begin_scans =
   'BEGIN; PREPARE scan AS SELECT v FROM t; EXECUTE scan; EXECUTE scan';
 my $end_scans = 'EXECUTE scan; EXECUTE scan; COMMIT';

@@ -73,6 +73,13 @@ foreach my $version (@versions)
 		"$version: a local write that only this node has is not lost silently"
 	);
 
+	$pub->sql(
+		"ALTER PUBLICATION sub SET (publish = 'insert'); DELETE FROM narrow");
+	ok( $sub->wait_until(
+			"SELECT count(*) FROM retain.divergences WHERE cause = 'withheld'", '2'),
+		"$version: a running worker notices a restricted publication");
+	$pub->sql("ALTER PUBLICATION sub SET (publish = 'insert, update, delete')");
+
 	# Before 16, the publisher would send our own changes back.
 	if ($version < 16)
 	{

@@ -81,6 +81,21 @@ sub stock_versions
 
 =pod
 
+=item Retain::Node::stock_install(major)
+
+The folder in which that version is installed, if it is.
+
+=cut
+
+sub stock_install
+{
+	my ($major) = @_;
+
+	return _stock_installs()->{$major};
+}
+
+=pod
+
 =item Retain::Node->create(name, %params)
 
 Initialize and start a node, with logical WAL, commit timestamps, short retry

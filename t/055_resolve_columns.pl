@@ -1,0 +1,127 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# Nodes whose columns differ for a moment
+use strict;
+use warnings FATAL => 'all';
+
+use Retain::Divergence;
+use Retain::TwoWay;
+use Test::More;
+
+my $pair = Retain::TwoWay->create(
+	conf => "conflict_retention_min_interval = 10ms\nlogical_decoding_work_mem = 64kB");
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b, $to_a) = $pair->directions;
+
+$pair->on_both(
+	'CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0);
+	 ALTER TABLE t REPLICA IDENTITY FULL;
+	 CREATE TABLE empty (id int PRIMARY KEY);
+	 CREATE DOMAIN positive AS int CHECK (VALUE > 0)');
+$pair->subscribe;
+$_->wait_until_ready for $pair->directions;
+
+sub clean_up
+{
+	$pair->settle;
+	$pair->on_both('ALTER TABLE t DROP IF EXISTS c');
+	$node_a->sql('DELETE FROM t WHERE id > 1; UPDATE t SET v = 0');
+	$pair->settle;
+	return;
+}
+
+# a adds the column and runs its statements, b writes without it, then adds it.
+sub add_on_both
+{
+	my ($on_a, $on_b, $column) = @_;
+
+	clean_up();
+	$to_b->stall;
+	$node_a->sql($on_a);
+	$node_b->sql($on_b);
+	$to_a->catch_up;
+	$node_b->sql("ALTER TABLE t ADD c $column");
+	return;
+}
+
+add_on_both(
+	'ALTER TABLE t ADD c int DEFAULT 5',
+	'UPDATE t SET v = 1; INSERT INTO t VALUES (2, 0)',
+	'int DEFAULT 2 + 3');
+converges($pair, 't', '(1,1,5) (2,0,5)', 'a constant default');
+
+add_on_both('ALTER TABLE t ADD c int; UPDATE t SET c = 7',
+	'UPDATE t SET v = 1', 'int');
+reports($pair, 'added_column:t', 'a value that the other node never saw');
+
+add_on_both(
+	'ALTER TABLE t ADD c int; ALTER TABLE t ALTER c SET DEFAULT 1',
+	'INSERT INTO t VALUES (2, 0)', 'int');
+reports($pair, 'added_column:t', 'a default that came afterwards');
+
+add_on_both('ALTER TABLE t ADD c int DEFAULT 1', 'SELECT', 'int DEFAULT 2');
+reports($pair, 'added_column:t added_column:t', 'different defaults');
+
+foreach my $column (
+	'timestamptz DEFAULT now()',
+	'uuid DEFAULT gen_random_uuid()',
+	'int GENERATED ALWAYS AS IDENTITY')
+{
+	clean_up();
+	$pair->on_both("ALTER TABLE t ADD c $column");
+	reports($pair, 'added_column:t added_column:t', $column);
+}
+
+clean_up();
+$node_a->sql("SET timezone = 'Asia/Tokyo';
+	ALTER TABLE t ADD c timestamptz DEFAULT '2000-01-01 00:00+00'");
+$pair->settle;
+$node_b->sql("ALTER TABLE t ADD c timestamptz DEFAULT '2000-01-01 00:00+00'");
+$pair->on_both(
+	'ALTER TABLE empty ADD made timestamptz DEFAULT now(), ADD n positive DEFAULT 1');
+converges($pair, '(SELECT id, extract(year FROM c + \'1 day\') FROM t)',
+	'(1,2000)', 'defaults that leave no difference');
+
+$node_a->sql('ALTER TABLE t DROP c, ADD c timestamptz');
+reports($pair, 'added_column:t', 'a column that one node adds anew');
+
+# A column that stays local, and one that is taken back in a large transaction
+clean_up();
+$node_a->sql(
+	'ALTER TABLE t ADD c float DEFAULT random(); ALTER TABLE t DROP c;
+	 BEGIN; SAVEPOINT s; ALTER TABLE t ADD c int DEFAULT 1;
+	 INSERT INTO t SELECT generate_series(2, 2000); ROLLBACK TO s; COMMIT');
+$pair->settle;
+$node_b->sql('ALTER TABLE t ADD c float DEFAULT random()');
+$node_a->sql('UPDATE t SET v = 1; INSERT INTO t VALUES (2, 0)');
+converges($pair, '(SELECT id, v FROM t)', '(1,1) (2,0)', 'a local column');
+
+# Types
+clean_up();
+$node_a->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');
+$node_b->sql('UPDATE t SET v = 7');
+$pair->settle;
+$node_b->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');
+converges($pair, 't', '(1,7.00)', 'a wider type');
+
+$node_a->sql('ALTER TABLE t ALTER v TYPE numeric; UPDATE t SET v = 1.234');
+reports($pair, 'coerced_value:t', 'a value that is rounded');
+
+$node_b->sql(
+	'ALTER TABLE t ALTER v TYPE numeric; UPDATE t SET v = 1;
+	 ALTER TABLE t ALTER v TYPE real');
+$pair->settle;
+$node_a->sql('UPDATE t SET v = 1.23456789012');
+reports($pair, 'coerced_value:t', 'a value that does not fit another type');
+
+$node_a->sql('ALTER TABLE t ALTER v TYPE real USING v * 2');
+reports($pair, 'rewritten_values:t', 'values that ALTER TABLE computes');
+
+$node_a->sql(
+	"SELECT pg_logical_emit_message(true, 'pg_retain', m)
+	 FROM unnest('{\"\", x, \"\\\\x5554463800ff00\"}'::bytea[]) m;
+	 UPDATE t SET v = 3");
+converges($pair, 't', '(1,3)', 'messages that make no sense are ignored');
+
+done_testing();

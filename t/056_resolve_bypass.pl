@@ -1,0 +1,146 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# Changes that one node of a pair never gets to resolve
+use strict;
+use warnings FATAL => 'all';
+
+use Retain::Divergence;
+use Retain::TwoWay;
+use Test::More;
+
+my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b, $to_a) = $pair->directions;
+my $odd = qq{"t'\n;x"};
+
+$pair->on_both(
+	"CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0);
+	 CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE $odd (id int PRIMARY KEY)");
+$_->subscribe(
+	for => "TABLE t, u, $odd",
+	with => 'conflict_resolution = last_write_wins, copy_data = off')
+  for $pair->directions;
+
+# Each restriction is lifted again before the subscriber hears of it.
+my %restrictions = (
+	'a row filter' => 'SET TABLE t WHERE (id > 5), u',
+	'a column list' => 'SET TABLE t (id), u',
+	'a dropped table' => 'DROP TABLE t',
+	'fewer actions' => "SET (publish = 'insert')");
+
+foreach my $name (sort keys %restrictions)
+{
+	$to_b->stall;
+	$node_a->sql(
+		"ALTER PUBLICATION sub $restrictions{$name}; UPDATE t SET v = v + 1;
+		 ALTER PUBLICATION sub SET TABLE t, u, $odd;
+		 ALTER PUBLICATION sub SET (publish = 'insert, update, delete, truncate')");
+	reports($pair, 'withheld:t', $name);
+}
+
+$node_a->sql(
+	'CREATE TABLE private (id int); INSERT INTO private VALUES (1);
+	 UPDATE t SET v = 0');
+converges($pair, 't', '(1,0)', 'a table that is not subscribed is no matter');
+
+$pair->on_both('CREATE TABLE late (id int PRIMARY KEY)');
+$node_a->sql('ALTER PUBLICATION sub ADD TABLE late; INSERT INTO late VALUES (1)');
+reports($pair, 'unsubscribed:late', 'unless it is published');
+$node_a->sql('INSERT INTO late VALUES (2)');
+$pair->settle;
+$to_b->refresh;
+is( rows($node_b, 'late') . $node_b->sql('TABLE retain.divergences'),
+	'(1) (2)', 'a copy makes up for that');
+
+# Skipping
+$node_b->sql('ALTER TABLE u ADD CONSTRAINT small CHECK (id < 9)');
+$node_a->sql("BEGIN; INSERT INTO u VALUES (9); TRUNCATE $odd; COMMIT");
+$node_b->sql(
+	$node_b->wait_until(
+		"SELECT command FROM retain.check('0') WHERE finding = 'apply_down'",
+		qr/SKIP/) =~ /^-- (ALTER SUBSCRIPTION sub SKIP.*)/m);
+$pair->settle;
+
+$node_b->crash;
+is( $node_b->sql(
+		"SELECT severity, object FROM retain.check() WHERE detail LIKE '%was skipped'"),
+	"error|public.$odd\nerror|public.u",
+	'a skipped transaction names its tables, also after a crash');
+like(
+	$node_b->error(
+		"CREATE ROLE nobody; SET ROLE nobody; SELECT retain.confirm_equal('sub')"),
+	qr/must be owner of subscription sub/,
+	'only the owner can dismiss that');
+is($node_b->sql("SELECT retain.confirm_equal('sub', 'u')"), 1, 'by table');
+is($node_b->sql("SELECT retain.confirm_equal('sub')"), 1, 'or altogether');
+
+$to_b->stall;
+$node_a->sql('UPDATE t SET v = 1');
+$node_b->sql(
+	sprintf "SELECT pg_replication_origin_advance('pg_' || oid, '%s') FROM pg_subscription;
+			 SELECT retain.confirm_equal('sub', c) FROM unnest(ARRAY['late', \$\$$odd\$\$]) c",
+	$node_a->lsn('flush'));
+reports($pair, 'skipped:t skipped:u', 'so is moving the origin');
+
+# Writes that are not passed on
+$node_b->sql(
+	"SELECT pg_replication_origin_create('other');
+	 SELECT pg_replication_origin_session_setup('other');
+	 BEGIN; INSERT INTO u VALUES (1); ROLLBACK;
+	 BEGIN; SAVEPOINT s; TRUNCATE u; ROLLBACK TO s; UPDATE t SET v = 2; COMMIT");
+reports($pair, 'third_node:t', 'a write under another origin');
+
+my %triggers = (
+	'changes the row' => [ 'NEW.v = 9; RETURN NEW', 'trigger:t' ],
+	'suppresses it' => [ 'RETURN NULL', 'trigger:t' ],
+	'writes elsewhere' => [ 'DELETE FROM public.u; RETURN NEW', 'trigger:u' ],
+	'does nothing' => [ 'RETURN NEW', '' ]);
+
+foreach my $name (sort keys %triggers)
+{
+	$node_b->sql(
+		"CREATE OR REPLACE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+		 AS 'BEGIN $triggers{$name}[0]; END';
+		 CREATE OR REPLACE TRIGGER f BEFORE INSERT OR UPDATE ON t
+		 FOR EACH ROW EXECUTE FUNCTION f();
+		 ALTER TABLE t ENABLE REPLICA TRIGGER f");
+	foreach my $write ('UPDATE t SET v = 3 WHERE id = 1',
+		'INSERT INTO t SELECT max(id) + 1, 0 FROM t')
+	{
+		$node_a->sql($write);
+		reports($pair, $triggers{$name}[1], "a trigger that $name: $write");
+	}
+}
+
+# A third node, as a second publisher of b and as a link in a ring
+my $from_c = Retain::Pair->create(
+	publisher => Retain::Node->create('c', conf => 'conflict_node_id = 3'),
+	subscriber => $node_b,
+	name => 'from_c');
+my ($node_c) = $from_c->nodes;
+
+$node_c->sql('CREATE TABLE u (id int PRIMARY KEY)');
+$from_c->subscribe(with => 'copy_data = off');
+$node_c->sql('INSERT INTO u VALUES (3)');
+$from_c->catch_up;
+reports($pair, 'third_node:u', 'the rows of a third node');
+$from_c->unsubscribe;
+
+$from_c->reversed(name => 'ring')->subscribe(
+	for => 'TABLE u',
+	with => 'conflict_resolution = last_write_wins, copy_data = off');
+is($node_c->sql('SELECT cause, relid FROM retain.divergences'),
+	'third_node|u', 'a publisher that resolves conflicts with another node');
+
+$node_c->sql(
+	"CREATE SUBSCRIPTION restored CONNECTION '' PUBLICATION p
+	 WITH (connect = false, conflict_resolution = last_write_wins,
+		   retain_dead_tuples, origin = none)");
+is( $node_c->sql(
+		"SELECT severity, object FROM retain.check(ask_publishers => false)
+		 WHERE detail LIKE '%created unconnected%'"),
+	'error|restored',
+	'a subscription from a dump');
+
+done_testing();

@@ -1,0 +1,145 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# A stream that does not go on where the data left off
+use strict;
+use warnings FATAL => 'all';
+
+use File::Path qw(rmtree);
+use PostgreSQL::Test::RecursiveCopy;
+use Retain::Divergence;
+use Retain::TwoWay;
+use Test::More;
+
+my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b, $to_a) = $pair->directions;
+
+$pair->on_both(
+	'CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1), (2)');
+$pair->subscribe;
+$_->wait_until_ready for $pair->directions;
+
+# Each node has confirmed all of the other's WAL, and neither writes more.
+sub come_to_rest
+{
+	my $confirmed =
+	  "SELECT pg_current_wal_insert_lsn() FROM pg_replication_slots
+	   WHERE confirmed_flush_lsn >= pg_current_wal_flush_lsn()";
+	my ($before, $after) = ('', 'none');
+
+	foreach (1 .. 100)
+	{
+		return 1 if $before eq $after;
+		($before, $after) =
+		  ($after, join ' ', map { $_->wait_until($confirmed, qr/./) } $pair->nodes);
+	}
+	return 0;
+}
+
+ok(come_to_rest(), 'confirming positions comes to an end');
+foreach my $node ($pair->nodes)
+{
+	$node->crash;
+	$pair->settle;
+	come_to_rest();
+	$node->restart;
+}
+converges($pair, 't', '(1,) (2,)', 'a slot that is rightly ahead is no loss');
+
+# Run the code with b's data as they are, and then put those back.
+sub restore_after
+{
+	my ($code) = @_;
+	my $copy = $node_b->basedir . '/copy';
+
+	$node_b->stop;
+	PostgreSQL::Test::RecursiveCopy::copypath($node_b->data_dir, $copy);
+	chmod 0700, $copy;
+	$node_b->start;
+	$code->();
+	$to_a->stall;
+	$node_b->stop;
+	rmtree($node_b->data_dir);
+	rename $copy, $node_b->data_dir or die "cannot restore: $!";
+	$node_b->start;
+	return;
+}
+
+restore_after(
+	sub {
+		$node_a->sql('DELETE FROM t WHERE id = 1');
+		$node_b->sql('INSERT INTO t VALUES (3)');
+		$pair->settle;
+		come_to_rest();
+	});
+$node_a->sql('INSERT INTO t VALUES (4)');
+$node_b->sql('INSERT INTO t VALUES (5)');
+accept_gap($to_a, 'the subscription changed');
+reports(
+	$pair,
+	'accepted_gap:t publisher_rewound:t stream_skipped:t',
+	'a restored node lacks what it had sent and confirmed');
+is( rows($node_a, 't'),
+	'(2,) (3,) (4,) (5,)',
+	'what it writes afterwards is not passed over');
+
+# By the time that a looks, b's WAL is longer than it was.
+restore_after(
+	sub {
+		$to_b->stall;
+		$node_b->sql('INSERT INTO t VALUES (6)');
+		$to_a->catch_up;
+	});
+$node_b->sql(
+	'SELECT pg_current_xact_id();' x 20 . 'SELECT pg_switch_wal(); CHECKPOINT');
+reports($pair, 'publisher_rewound:t', 'a loss that no position shows');
+
+sub replace_slot
+{
+	my ($direction, $meanwhile) = @_;
+	my ($publisher) = $direction->nodes;
+
+	$direction->stall;
+	$publisher->wait_until(
+		"SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'sub'");
+	$publisher->sql($meanwhile);
+	$direction->release;
+	$direction->catch_up;
+	return;
+}
+
+my $new_slot = "SELECT pg_drop_replication_slot('sub'); DELETE FROM t;
+	SELECT pg_create_logical_replication_slot('sub', 'pgoutput')";
+
+replace_slot($to_b, $new_slot);
+reports($pair, 'stream_skipped:t', 'a slot that is made anew');
+replace_slot($to_b,
+	"INSERT INTO t VALUES (7);
+	 SELECT pg_replication_slot_advance('sub', pg_current_wal_lsn())");
+reports($pair, 'stream_skipped:t', 'a slot that is advanced');
+$node_b->restart;
+reports($pair, '', 'each loss is reported once');
+
+foreach my $version (Retain::Node::stock_versions())
+{
+	my $one_way = Retain::Pair->create(
+		prefix => "v$version",
+		publisher => { stock => $version });
+	my ($pub, $sub) = $one_way->nodes;
+	my $causes = 'SELECT cause FROM retain.divergences';
+
+	$one_way->on_both('CREATE TABLE t (id int PRIMARY KEY)');
+	$one_way->subscribe;
+	$pub->sql('INSERT INTO t VALUES (1); CREATE TABLE other ()');
+	$pub->wait_for_catchup('sub', 'flush', $pub->lsn('flush'));
+	$_->crash for $sub, $pub;
+	$one_way->catch_up;
+	is($sub->sql($causes), '', "$version: crashes lose nothing");
+
+	replace_slot($one_way, $new_slot);
+	is($sub->sql($causes), 'stream_skipped', "$version: a new slot does");
+	$_->stop for $sub, $pub;
+}
+
+done_testing();

@@ -1,0 +1,221 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# A node of a pair is replaced by its standby, or by a backup.
+use strict;
+use warnings FATAL => 'all';
+
+use File::Copy qw(copy);
+use File::Path qw(rmtree);
+use Retain::Divergence;
+use Retain::TwoWay;
+use Test::More;
+
+my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b, $to_a) = $pair->directions;
+
+$pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
+$_->subscribe(with =>
+	  'conflict_resolution = last_write_wins, copy_data = off, failover')
+  for $pair->directions;
+
+my $standbys = 0;
+
+sub new_standby
+{
+	my $name = 'standby' . ++$standbys;
+	my $standby = Retain::Node->new($name);
+
+	$node_b->sql("SELECT pg_create_physical_replication_slot('$name')");
+	$node_b->backup($name);
+	$standby->init_from_backup($node_b, $name, has_streaming => 1);
+	$standby->append_conf(
+		'postgresql.auto.conf',
+		sprintf "primary_slot_name = $name
+				 primary_conninfo = '%s dbname=postgres application_name=$name'
+				 hot_standby_feedback = on", $node_b->connstr);
+	$standby->start;
+
+	# The slot is kept once the primary's has caught up with the standby's.
+	foreach (1 .. 100 * $PostgreSQL::Test::Utils::timeout_default)
+	{
+		$node_b->sql('SELECT pg_current_xact_id(); SELECT pg_log_standby_snapshot()');
+		$to_a->catch_up;
+		$node_b->wait_for_replay_catchup($standby);
+		last
+		  if $standby->sql(
+			'SELECT FROM pg_sync_replication_slots();
+			 SELECT NOT temporary FROM pg_replication_slots') =~ /t/;
+	}
+	return $standby;
+}
+
+# The standby's data become b's, so that a finds them at the same address.
+sub take_over
+{
+	my ($standby) = @_;
+
+	$standby->stop;
+	rmtree($node_b->data_dir);
+	rename $standby->data_dir, $node_b->data_dir or die "cannot move: $!";
+	$node_b->append_conf('postgresql.conf', 'port = ' . $node_b->port);
+	$node_b->append_conf('postgresql.auto.conf', "primary_conninfo = ''");
+	$node_b->start;
+	$node_b->promote;
+	return;
+}
+
+# b has deleted a row that a has updated.  While b is away, a inserts another.
+sub fails_over
+{
+	my ($name, $stop, $start) = @_;
+
+	$node_a->sql('DELETE FROM t; INSERT INTO t VALUES (1, 0)');
+	$pair->settle;
+	$to_b->stall;
+	$node_a->sql('UPDATE t SET v = 1');
+	$node_b->sql('DELETE FROM t; VACUUM t');
+	$to_a->catch_up;
+
+	my $horizon = $to_b->status('horizon_xid');
+
+	$stop->();
+	$node_a->sql('INSERT INTO t VALUES (2, 0)');
+	$start->();
+	$node_b->sql('VACUUM t');
+	is($to_b->status('horizon_xid, incomplete_since'),
+		"$horizon|", "$name: the same horizon, and no gap");
+	converges($pair, 't', '(2,0)', "$name: apply goes on");
+	return;
+}
+
+sub start_as_standby
+{
+	$node_b->set_standby_mode;
+	$node_b->start;
+	$node_b->restart;
+	$node_b->promote;
+	return;
+}
+
+fails_over('restart as a standby', sub { $node_b->stop }, \&start_as_standby);
+fails_over('the same after a crash',
+	sub { $node_b->stop('immediate') },
+	\&start_as_standby);
+
+my $standby = new_standby();
+
+fails_over('switchover', sub { $node_b->stop }, sub { take_over($standby) });
+
+$standby = new_standby();
+
+# Apply waits for a synchronous standby beside a commit that does.
+$node_b->configure(synchronous_standby_names => $standby->name);
+$to_b->alter('SET (synchronous_commit = on)');
+$pair->settle;
+$standby->stop;
+
+my $waiters = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+my $writer = $node_b->background_psql('postgres');
+
+$writer->query_until(qr/go/, "\\echo go\nCREATE TABLE local ();\n");
+$node_b->wait_until("$waiters AND backend_type = 'client backend'", '1');
+$node_a->sql('CREATE TABLE local ()');
+ok( $node_b->wait_until("$waiters AND backend_type ~ 'apply worker'", '1'),
+	'no position is confirmed that a synchronous standby lacks');
+$standby->start;
+$writer->quit;
+$to_b->alter('SET (synchronous_commit = off)');
+fails_over(
+	'a killed primary',
+	sub {
+		$to_a->stall;
+		$node_b->wait_for_replay_catchup($standby);
+		$node_b->stop('immediate');
+	},
+	sub { take_over($standby); $node_b->crash });
+
+# A base backup has no slots, but it has the horizons.
+$to_b->stall;
+$node_b->sql('DELETE FROM t');
+$node_b->backup('plain');
+
+my $restored = Retain::Node->new('restored');
+
+$restored->init_from_backup($node_b, 'plain');
+$restored->start;
+is( $restored->sql(
+		"VACUUM t; SELECT horizon_xid, incomplete_since, key
+		 FROM retain.subscriptions, retain.deleted_rows('t')"),
+	$to_b->status('horizon_xid') . '||{"id": 2}',
+	'a base backup');
+$restored->stop;
+
+# A backup by file copy has the state file, from any moment of the copy.
+my $session = $node_b->background_psql('postgres');
+my $horizon = $to_b->status('horizon_xid');
+
+$session->query_safe("SELECT pg_backup_start('copy', true)");
+
+my $label = $session->query_safe('SELECT labelfile FROM pg_backup_stop(false)');
+
+$session->quit;
+$node_b->stop;
+$node_b->backup_fs_cold('early');
+$node_b->start;
+$pair->settle;
+$to_b->wait_for_horizon;
+$restored = Retain::Node->new('copied');
+$restored->init_from_backup($node_b, 'early');
+$restored->append_conf('backup_label', $label);
+copy(
+	$node_b->data_dir . '/pg_replslot/pg_conflict_detection/xid_horizons',
+	$restored->data_dir . '/pg_replslot/pg_conflict_detection/xid_horizons')
+  or die "cannot copy: $!";
+$restored->start;
+is($restored->sql('SELECT horizon_xid FROM retain.subscriptions'),
+	$horizon, 'a state file that is newer than the backup is not used');
+$restored->stop;
+
+$standby = new_standby();
+$standby->stop;
+$node_a->sql('INSERT INTO t VALUES (3, 0)');
+$node_b->sql('INSERT INTO t VALUES (4, 0)');
+$pair->settle;
+$node_a->wait_for_catchup('sub', 'flush', $node_a->lsn('flush'));
+$node_b->stop('immediate');
+$standby->start;
+take_over($standby);
+$node_b->sql('INSERT INTO t VALUES (5, 0)');
+reports(
+	$pair,
+	'publisher_rewound:t stream_skipped:t',
+	'a standby that lacks changes');
+is(rows($node_a, 't'), '(3,0) (4,0) (5,0)', 'its new ones are applied');
+
+# The primary goes on without logging its horizons, so the standby's are void.
+SKIP:
+{
+	my $stock = Retain::Node::stock_install(18);
+
+	skip 'no stock PostgreSQL 18', 1 unless $stock;
+
+	$standby = new_standby();
+	$pair->stall;
+	$node_b->stop;
+	$node_b->adjust_conf('postgresql.conf', $_, undef)
+	  for qw(shared_preload_libraries conflict_node_id conflict_retention_min_interval);
+	$node_b->{_install_path} = $stock;
+	$node_b->start;
+	$node_b->sql('DELETE FROM t');
+	$node_b->wait_for_replay_catchup($standby);
+	$standby->promote;
+	is( $standby->wait_until(
+			'SELECT incomplete_reason FROM retain.subscriptions WHERE retention_active',
+			qr/./),
+		'the server was promoted',
+		'a primary with unpatched binaries');
+}
+
+done_testing();

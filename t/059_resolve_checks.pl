@@ -1,0 +1,88 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# What last write wins needs is checked in time, and stops no more than it must.
+use strict;
+use warnings FATAL => 'all';
+
+use Retain::Divergence;
+use Retain::TwoWay;
+use Test::More;
+
+my $pair = Retain::TwoWay->create;
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b, $to_a) = $pair->directions;
+my $resolve = 'conflict_resolution = last_write_wins';
+
+$pair->on_both(
+	'CREATE TABLE t (id int PRIMARY KEY, v text, n int GENERATED ALWAYS AS (length(v)) STORED);
+	 ALTER TABLE t REPLICA IDENTITY FULL;
+	 CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id);
+	 ALTER TABLE p REPLICA IDENTITY FULL');
+$_->subscribe(with => 'copy_data = off') for $pair->directions;
+
+my $turn_on = "ALTER SUBSCRIPTION sub SET ($resolve)";
+
+like(
+	$node_b->error($turn_on),
+	qr/a generated column that is not published/,
+	'a table that could not be updated is refused');
+$node_a->sql('ALTER PUBLICATION sub SET (publish_generated_columns = stored)');
+like(
+	$node_b->error($turn_on),
+	qr/ERROR: .*\n.*generated/,
+	'and one that apply could not write to');
+$pair->on_both('ALTER TABLE t ALTER n DROP EXPRESSION');
+
+my $errors = "SELECT detail FROM retain.check() WHERE severity = 'error'";
+
+$to_b->alter("SET ($resolve)");
+$to_b->catch_up;
+like(
+	$node_b->sql($errors),
+	qr/The publisher subscribes to table public.t without last write wins/,
+	'a pair in which one node resolves is an error');
+$to_a->alter("SET ($resolve)");
+$pair->settle;
+is($node_b->sql($errors), '', 'until both do');
+$_->wait_until_ready for $pair->directions;
+
+$pair->on_both(
+	'CREATE TABLE one PARTITION OF p FOR VALUES IN (1);
+	 CREATE TABLE two PARTITION OF p FOR VALUES IN (2);
+	 ALTER TABLE two REPLICA IDENTITY DEFAULT');
+$node_b->restart;
+$node_a->sql("INSERT INTO t VALUES (1, 'a', 1)");
+converges($pair, 't', '(1,a,1)', 'a partition without FULL stops no other table');
+like($node_b->sql($errors), qr/public.two/, 'but is an error');
+$pair->on_both('ALTER TABLE two REPLICA IDENTITY FULL');
+
+my $offset = $node_b->log_offset;
+
+$pair->on_both('ALTER TABLE t ALTER id TYPE bigint');
+$node_a->sql('UPDATE t SET n = 2');
+converges($pair, 't', '(1,a,2)', 'a key that changes its type on both nodes');
+ok(!$node_b->log_contains(qr/ERROR:/, $offset), 'causes no error');
+
+# A new subscription gets the number of a dropped one's origin.
+my $one_way = $to_b->another(name => 'one_way', db => 'other');
+
+$_->sql('CREATE DATABASE other') for $pair->nodes;
+$one_way->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
+$one_way->subscribe;
+$one_way->on_publisher('INSERT INTO t VALUES (1, 0)');
+$one_way->catch_up;
+
+my $number = 'SELECT max(roident) FROM pg_replication_origin';
+my $before = $node_b->sql($number);
+
+$one_way->unsubscribe;
+$one_way->subscribe(with => 'copy_data = off');
+$offset = $node_b->log_offset;
+$one_way->on_publisher('UPDATE t SET v = 1');
+$one_way->catch_up;
+is( $node_b->sql($number) . ' ' . $one_way->verdict($offset),
+	"$before update_origin_differs",
+	'the rows of a dropped origin are not its own');
+
+done_testing();
