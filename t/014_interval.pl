@@ -65,20 +65,34 @@ my @lsns = map { $_->sql('SELECT pg_current_wal_insert_lsn()') } $pub, $sub;
 
 $pair->wait_for_status("last_advance < now() - interval '4.5 s'");
 
-# The background writer logs snapshots, and our own queries prune catalogs.
+# The background writer logs snapshots, and our own queries prune catalogs.  The
+# other node logs that it has passed each, also one just before we began to look.
+my @ends = map { $_->sql('SELECT pg_current_wal_insert_lsn()') } $pub, $sub;
+my @records;
+
 foreach my $node ($pub, $sub)
 {
-	my $lsn = shift @lsns;
+	my ($start, $end) = (shift @lsns, shift @ends);
 
-	$node->sql('CREATE TABLE end_of_test ()');
-	is( $node->sql(
-			"SELECT count(*) FROM pg_get_wal_records_info('$lsn', 'FFFF/0')
-			 WHERE start_lsn < (SELECT min(start_lsn)
-				FROM pg_get_wal_records_info('$lsn', 'FFFF/0') WHERE xid <> '0')
-			 AND record_type !~ '^(RUNNING_XACTS|PRUNE_ON_ACCESS|FPI_FOR_HINT|NEXTOID)'"
-		),
-		'0',
-		$node->name . ' writes no WAL for retention');
+	$node->sql('CREATE TABLE flushes_wal ()');
+	push @records,
+	  [
+		split ' ',
+		$node->sql(
+			"SELECT record_type FROM pg_get_wal_records_info('$start', 'FFFF/0')
+			 WHERE start_lsn < '$end'")
+	  ];
+}
+
+my $background = qr/^(?:RUNNING_XACTS|PRUNE_ON_ACCESS|FPI_FOR_HINT|NEXTOID)/;
+
+foreach my $i (0, 1)
+{
+	cmp_ok(
+		scalar(grep { !/$background/ } @{ $records[$i] }),
+		'<=',
+		1 + (grep { /$background/ } @{ $records[ 1 - $i ] }),
+		'an idle node writes no WAL of its own accord');
 }
 
 foreach my $stock (Retain::Node::stock_versions())
