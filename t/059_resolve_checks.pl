@@ -19,7 +19,10 @@ $pair->on_both(
 	 ALTER TABLE t REPLICA IDENTITY FULL;
 	 CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id);
 	 ALTER TABLE p REPLICA IDENTITY FULL');
-$_->subscribe(with => 'copy_data = off') for $pair->directions;
+$_->subscribe(
+	for => 'ALL TABLES WITH (publish_via_partition_root)',
+	with => 'copy_data = off')
+  for $pair->directions;
 
 my $turn_on = "ALTER SUBSCRIPTION sub SET ($resolve)";
 
