@@ -55,7 +55,7 @@ sub restore_after
 
 	$node_b->stop;
 	PostgreSQL::Test::RecursiveCopy::copypath($node_b->data_dir, $copy);
-	chmod 0700, $copy;
+	chmod 0700, $copy or die "cannot chmod: $!";
 	$node_b->start;
 	$code->();
 	$to_a->stall;
