@@ -97,6 +97,28 @@ $node_b->sql('ALTER TABLE t ADD c float DEFAULT random()');
 $node_a->sql('UPDATE t SET v = 1; INSERT INTO t VALUES (2, 0)');
 converges($pair, '(SELECT id, v FROM t)', '(1,1) (2,0)', 'a local column');
 
+# Names
+clean_up();
+$pair->on_both('ALTER TABLE t RENAME v TO w');
+$node_a->sql('UPDATE t SET w = 1');
+converges($pair, 't', '(1,1)', 'a column that both rename');
+
+$to_b->stall;
+$node_a->sql('UPDATE t SET w = 2');
+$pair->on_both('ALTER TABLE t RENAME w TO v');
+$node_b->sql('ALTER TABLE t ADD w int');
+$pair->settle;
+$node_b->sql('ALTER TABLE t DROP w');
+$node_a->sql('INSERT INTO t VALUES (2, 0)');
+reports($pair, 'added_column:t', 'a change that went to a stand-in');
+
+$pair->on_both('ALTER TABLE empty ADD m int');
+$pair->settle;
+$node_a->sql(
+	'ALTER TABLE empty RENAME m TO x; ALTER TABLE empty RENAME n TO m;
+	 ALTER TABLE empty RENAME x TO n');
+reports($pair, 'renamed:empty', 'columns that trade names');
+
 # Types
 clean_up();
 $node_a->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');

@@ -53,6 +53,27 @@ $to_b->refresh;
 is( rows($node_b, 'late') . $node_b->sql('TABLE retain.divergences'),
 	'(1) (2)', 'a copy makes up for that');
 
+$node_a->sql('ALTER PUBLICATION sub DROP TABLE late');
+$to_b->refresh;
+$node_a->sql('DELETE FROM late WHERE id = 1');
+$to_b->catch_up;
+$node_a->sql('ALTER PUBLICATION sub ADD TABLE late');
+$to_b->refresh('copy_data = off');
+reports($pair, 'unsubscribed:late', 'a table that leaves and comes back');
+
+# Both nodes put another table in its place, while a change is on its way.
+$to_b->stall;
+$node_a->sql('INSERT INTO late VALUES (3)');
+$pair->on_both(
+	'ALTER TABLE late RENAME TO former; ALTER TABLE u RENAME TO late;
+	 ALTER TABLE former RENAME TO u');
+reports($pair, 'renamed:late renamed:u', 'tables that trade names');
+$pair->on_both(
+	'ALTER TABLE late RENAME TO former; ALTER TABLE u RENAME TO late;
+	 ALTER TABLE former RENAME TO u');
+$node_a->sql('DELETE FROM late; INSERT INTO u VALUES (3); DELETE FROM u');
+reports($pair, 'renamed:u', 'and trade them back');
+
 # Skipping
 $node_b->sql('ALTER TABLE u ADD CONSTRAINT small CHECK (id < 9)');
 $node_a->sql("BEGIN; INSERT INTO u VALUES (9); TRUNCATE $odd; COMMIT");

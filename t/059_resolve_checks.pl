@@ -67,6 +67,25 @@ $node_a->sql('UPDATE t SET n = 2');
 converges($pair, 't', '(1,a,2)', 'a key that changes its type on both nodes');
 ok(!$node_b->log_contains(qr/ERROR:/, $offset), 'causes no error');
 
+# Partitions that are published one by one are tables that can come and go.
+$pair->settle;
+$pair->on_both('ALTER PUBLICATION sub SET (publish_via_partition_root = off)');
+$_->refresh('copy_data = off') for $pair->directions;
+
+foreach my $case (
+	[ 'ALTER TABLE p DETACH PARTITION one', $node_a, 'partition on the publisher' ],
+	[ 'DROP TABLE two', $node_b, 'does not publish table two' ],
+	[ 'CREATE TABLE three PARTITION OF p DEFAULT', $node_b, 'not in the subscription' ])
+{
+	my ($command, $node, $problem) = @$case;
+
+	$node_a->sql($command);
+	like($node->sql($errors), qr/$problem/, "$command on one node");
+	$node_b->sql($command);
+	$_->refresh('copy_data = off') for $pair->directions;
+	is(join('', $pair->on_both($errors)), '', 'and on both');
+}
+
 # A new subscription gets the number of a dropped one's origin.
 my $one_way = $to_b->another(name => 'one_way', db => 'other');
 
