@@ -119,7 +119,50 @@ $node_a->sql(
 	 ALTER TABLE empty RENAME x TO n');
 reports($pair, 'renamed:empty', 'columns that trade names');
 
+$pair->stall;
+$pair->on_both(
+	'ALTER TABLE t ADD c timestamptz DEFAULT now(); ALTER TABLE t RENAME TO t2');
+reports($pair, 'added_column:t2 added_column:t2', 'a table renamed after ADD');
+$pair->on_both('ALTER TABLE t2 RENAME TO t');
+
+clean_up();
+$node_a->sql('ALTER TABLE t ADD x int DEFAULT 1; ALTER TABLE t RENAME x TO c');
+$node_b->sql('ALTER TABLE t ADD y int DEFAULT 2; ALTER TABLE t RENAME y TO c');
+$node_a->sql('INSERT INTO t VALUES (2, 0)');
+reports($pair, 'added_column:t', 'columns added under two names');
+$node_b->sql('UPDATE t SET v = 0');
+reports($pair, 'added_column:t', 'on the other node too');
+
+$pair->on_both(
+	'ALTER TABLE empty ADD g int GENERATED ALWAYS AS (id * 2) STORED, ADD ts timestamp');
+$node_a->sql('ALTER TABLE empty ALTER g DROP EXPRESSION');
+$node_b->sql('INSERT INTO empty VALUES (1)');
+$pair->settle;
+$node_b->sql('ALTER TABLE empty ALTER g DROP EXPRESSION; INSERT INTO empty VALUES (2)');
+reports($pair, 'added_column:empty', 'a row that only one node computed');
+
 # Types
+$node_b->configure(timezone => 'America/New_York');
+$to_b->stall;
+$node_a->sql("UPDATE empty SET ts = '2000-01-01'");
+$pair->on_both("SET timezone = 'UTC'; ALTER TABLE empty ALTER ts TYPE timestamptz");
+reports($pair, 'coerced_value:empty', 'a time that is read in another zone');
+
+$pair->on_both(
+	"CREATE DOMAIN wide AS float8; ALTER TABLE empty ADD f wide, ADD s varchar(9);
+	 CREATE DOMAIN digits AS varchar(9) CHECK (VALUE::int > 0)");
+$node_a->sql("UPDATE empty SET f = 0.5, s = 'x1'");
+reports($pair, '', 'a domain on both nodes');
+$node_b->sql('ALTER TABLE empty ALTER f TYPE real');
+$node_a->sql('UPDATE empty SET f = 0.123456789012');
+reports($pair, 'coerced_value:empty', 'a domain that is wider than the type here');
+$node_a->sql('ALTER TABLE empty ALTER s TYPE digits USING substr(s, 2)');
+reports($pair, 'rewritten_values:empty', 'a type that refuses the old values');
+
+$pair->on_both("CREATE TYPE mood AS ENUM ('ok'); ALTER TABLE empty ADD e mood[]");
+$node_a->sql("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'");
+reports($pair, 'rewritten_values:empty', 'an enum value that is renamed');
+
 clean_up();
 $node_a->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');
 $node_b->sql('UPDATE t SET v = 7');

@@ -53,6 +53,17 @@ $to_b->refresh;
 is( rows($node_b, 'late') . $node_b->sql('TABLE retain.divergences'),
 	'(1) (2)', 'a copy makes up for that');
 
+$pair->on_both('CREATE TABLE early (id int PRIMARY KEY)');
+$node_a->sql('INSERT INTO early VALUES (1); ALTER PUBLICATION sub ADD TABLE early');
+$pair->settle;
+$to_b->refresh('copy_data = off');
+reports($pair, 'unsubscribed:early', 'rows from before it was published');
+$node_b->sql("ALTER PUBLICATION $to_a->{name} ADD TABLE early");
+$node_a->sql('ALTER PUBLICATION sub DROP TABLE early');
+$to_b->refresh;
+reports($pair, 'unsubscribed:early', 'a table that goes on in one direction');
+$pair->on_both('DROP TABLE early');
+
 $node_a->sql('ALTER PUBLICATION sub DROP TABLE late');
 $to_b->refresh;
 $node_a->sql('DELETE FROM late WHERE id = 1');
@@ -104,6 +115,12 @@ $node_b->sql(
 	$node_a->lsn('flush'));
 reports($pair, 'skipped:t skipped:u', 'so is moving the origin');
 
+like(
+	$node_b->error(
+		"BEGIN; SELECT pg_replication_origin_advance('pg_' || oid, '0/1') FROM pg_subscription"),
+	qr/cannot run inside a transaction block/,
+	'which cannot be rolled back');
+
 # Writes that are not passed on
 $node_b->sql(
 	"SELECT pg_replication_origin_create('other');
@@ -111,6 +128,11 @@ $node_b->sql(
 	 BEGIN; INSERT INTO u VALUES (1); ROLLBACK;
 	 BEGIN; SAVEPOINT s; TRUNCATE u; ROLLBACK TO s; UPDATE t SET v = 2; COMMIT");
 reports($pair, 'third_node:t', 'a write under another origin');
+
+$node_b->sql(
+	"BEGIN; INSERT INTO u VALUES (2);
+	 SELECT pg_replication_origin_session_setup('other'); COMMIT");
+reports($pair, 'third_node:u', 'also if that is set up afterwards');
 
 my %triggers = (
 	'changes the row' => [ 'NEW.v = 9; RETURN NEW', 'trigger:t' ],

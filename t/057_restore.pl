@@ -139,6 +139,25 @@ foreach my $version (Retain::Node::stock_versions())
 
 	replace_slot($one_way, $new_slot);
 	is($sub->sql($causes), 'stream_skipped', "$version: a new slot does");
+
+	# A base backup is restored, and gets a slot that is past the last change.
+	my $wal = 'CREATE TABLE x (); DROP TABLE x; SELECT pg_switch_wal();';
+
+	$sub->sql("SELECT retain.confirm_equal('sub')");
+	$pub->backup('backup');
+	$pub->sql('INSERT INTO t VALUES (2);' . $wal x 3);
+	$pub->wait_for_catchup('sub', 'flush', $pub->lsn('flush'));
+	$one_way->stall;
+	$pub->stop;
+	rmtree($pub->data_dir);
+	rename $pub->backup_dir . '/backup', $pub->data_dir
+	  or die "cannot restore: $!";
+	$pub->start;
+	$pub->sql(
+		"$wal SELECT pg_create_logical_replication_slot('sub', 'pgoutput')");
+	$one_way->release;
+	$one_way->catch_up;
+	is($sub->sql($causes), 'publisher_rewound', "$version: so does a restore");
 	$_->stop for $sub, $pub;
 }
 

@@ -110,23 +110,39 @@ fails_over('switchover', sub { $node_b->stop }, sub { take_over($standby) });
 
 $standby = new_standby();
 
-# Apply waits for a synchronous standby beside a commit that does.
+# With a synchronous standby, a position is confirmed only once that has it.
 $node_b->configure(synchronous_standby_names => $standby->name);
 $to_b->alter('SET (synchronous_commit = on)');
 $pair->settle;
 $standby->stop;
-
-my $waiters = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
-my $writer = $node_b->background_psql('postgres');
-
-$writer->query_until(qr/go/, "\\echo go\nCREATE TABLE local ();\n");
-$node_b->wait_until("$waiters AND backend_type = 'client backend'", '1');
 $node_a->sql('CREATE TABLE local ()');
-ok( $node_b->wait_until("$waiters AND backend_type ~ 'apply worker'", '1'),
+
+my $lsn = $node_a->lsn('flush');
+
+$node_a->wait_for_catchup('sub', 'write', $lsn);
+
+my $received = $node_a->sql('SELECT now()');
+
+is( $node_a->wait_until(
+		"SELECT flush_lsn < '$lsn' FROM pg_stat_replication
+		 WHERE reply_time > timestamptz '$received' + interval '0.5 s'",
+		qr/./),
+	't',
 	'no position is confirmed that a synchronous standby lacks');
 $standby->start;
-$writer->quit;
-$to_b->alter('SET (synchronous_commit = off)');
+$node_a->wait_for_catchup('sub', 'flush', $lsn);
+
+# If each node names the other instead, they do not wait for each other.
+$to_a->alter('SET (synchronous_commit = on)');
+$node_a->configure(synchronous_standby_names => $to_b->{name});
+$node_b->configure(synchronous_standby_names => $to_a->{name});
+$node_a->sql('SET synchronous_commit = local; DROP TABLE local');
+$lsn = $node_a->lsn('flush');
+ok( $node_a->wait_until(
+		"SELECT flush_lsn >= '$lsn' FROM pg_stat_replication"),
+	'nodes that are synchronous to each other');
+$_->configure(synchronous_standby_names => '') for $pair->nodes;
+$_->alter('SET (synchronous_commit = off)') for $pair->directions;
 fails_over(
 	'a killed primary',
 	sub {

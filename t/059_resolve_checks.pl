@@ -69,8 +69,12 @@ ok(!$node_b->log_contains(qr/ERROR:/, $offset), 'causes no error');
 
 # Partitions that are published one by one are tables that can come and go.
 $pair->settle;
-$pair->on_both('ALTER PUBLICATION sub SET (publish_via_partition_root = off)');
+$_->on_publisher(
+	"ALTER PUBLICATION $_->{name} SET (publish_via_partition_root = off)")
+  for $pair->directions;
 $_->refresh('copy_data = off') for $pair->directions;
+$_->on_subscriber("SELECT retain.confirm_equal('$_->{name}')")
+  for $pair->directions;
 
 foreach my $case (
 	[ 'ALTER TABLE p DETACH PARTITION one', $node_a, 'partition on the publisher' ],
@@ -85,6 +89,38 @@ foreach my $case (
 	$_->refresh('copy_data = off') for $pair->directions;
 	is(join('', $pair->on_both($errors)), '', 'and on both');
 }
+
+$node_a->sql("CREATE TABLE four (LIKE p); INSERT INTO four VALUES (4, 'a')");
+$node_b->sql('CREATE TABLE four (LIKE p)');
+$pair->on_both('ALTER TABLE p ATTACH PARTITION four FOR VALUES IN (4)');
+$_->refresh('copy_data = off') for $pair->directions;
+$pair->settle;
+is($node_a->sql('SELECT cause, relid FROM retain.divergences'),
+	'unsubscribed|four', 'a partition that brings its rows');
+$pair->on_both('DROP TABLE four');
+
+$pair->on_both(
+	'CREATE TABLE g (id int PRIMARY KEY, n int GENERATED ALWAYS AS (id * 2) STORED)');
+$_->refresh('copy_data = off') for $pair->directions;
+is($node_b->sql($errors), '', 'generated columns that are alike');
+$node_a->sql('ALTER TABLE g ALTER n SET EXPRESSION AS (id * 3)');
+like($node_b->sql($errors), qr/by another expression/, 'and that are not');
+
+$node_a->sql('DROP TABLE g; CREATE TABLE g (id int PRIMARY KEY)');
+like($node_b->sql($errors), qr/another table in the place of public.g/,
+	'a table that is made anew');
+$_->refresh('copy_data = off') for $pair->directions;
+reports($pair, 'renamed:g', 'which a refresh puts on record');
+
+$to_a->alter('DISABLE');
+$node_a->sql("DROP SUBSCRIPTION $to_a->{name}");
+like($node_b->sql($errors), qr/nobody subscribes to it/, 'half of a pair');
+$node_b->sql("DROP PUBLICATION $to_a->{name}");
+$to_a->subscribe(with => "$resolve, copy_data = off");
+is( $node_a->sql(
+		"SELECT cause FROM retain.divergences WHERE relid = 't'::regclass"),
+	'unsubscribed',
+	'a subscription that is made anew');
 
 # A new subscription gets the number of a dropped one's origin.
 my $one_way = $to_b->another(name => 'one_way', db => 'other');
