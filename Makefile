@@ -44,7 +44,7 @@ $(OBJS): $(wildcard src/*.h)
 
 else
 
-.PHONY: help all demo check check-world check-abi lint bindir stock-bindir \
+.PHONY: help all demo check check-world soak check-abi lint bindir stock-bindir \
 	apply tree patches install deb dist clean
 .NOTPARALLEL:
 
@@ -52,6 +52,7 @@ help:
 	@echo 'make demo                   build, then show the race with and without retention'
 	@echo 'make check                  test the extension and the patches, with assertions'
 	@echo 'make check-world            the same, and every test that PostgreSQL has'
+	@echo 'make soak                   test with Patroni, PgBouncer, pg_repack and many seeds'
 	@echo 'make check-abi              compare the ABI of the patched server with stock'
 	@echo 'make lint                   run the linters'
 	@echo 'make -s bindir              print the bin folder of an optimised patched server'
@@ -73,6 +74,9 @@ stock-bindir:
 
 check-world:
 	@scripts/check --world
+
+soak:
+	@scripts/check --soak
 
 tree:
 	@scripts/tree

@@ -33,6 +33,7 @@ foreach kind, pattern : {
   'scripts': 'pg_retain--*.sql',
   'regress': 'sql/*.sql',
   'tap': 't/*.pl',
+  'soak': 'soak/*.pl',
 }
   found += {kind: run_command('sh', '-c', 'cd "$0" && for f in $1; do [ ! -f "$f" ] || echo "$f"; done',
     meson.current_source_dir(), pattern, env: {'LC_ALL': 'C'}, check: true).stdout().split()}
@@ -80,8 +81,10 @@ if regress.length() > 0
     '--dbname', 'contrib_regression',
     regress]}
 endif
-foreach file : found['tap']
-  commands += {fs.stem(file): ['perl', '-I', pg_test / 'perl', '-I', '.', '-I', 't', '-I', 't/lib', file]}
+soak = get_option('soak')
+foreach file : found['tap'] + (soak ? found['soak'] : [])
+  commands += {fs.stem(file): ['perl', '-I', pg_test / 'perl', '-I', '.', '-I', 't', '-I', 't/lib',
+    '-I', 'soak/lib', file]}
 endforeach
 
 foreach name, command : commands
@@ -93,11 +96,12 @@ foreach name, command : commands
     'top_builddir': meson.current_build_dir(),
   })
   env.prepend('PATH', pg['bindir'])
-  test('pg_retain' / name, sh,
+  suite = found['soak'].contains('soak/@0@.pl'.format(name)) ? 'soak' : 'pg_retain'
+  test(suite / name, sh,
     args: [in_new_folder, testrun / name, command],
     env: env,
     protocol: 'tap',
-    timeout: 1000,
+    timeout: soak ? 0 : 1000,
     workdir: meson.current_source_dir(),
   )
 endforeach
