@@ -1,0 +1,119 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+# pg_repack rebuilds a table of a last-write-wins pair, or its key, behind a
+# backlog.  The nodes end equal, or retain.check() has an error for the table.
+use strict;
+use warnings FATAL => 'all';
+
+use PostgreSQL::Test::Utils;
+use Retain::TwoWay;
+use Test::More;
+
+note((run_command([qw(pg_repack --version)]))[0]);
+
+# pg_repack's own tables must not be published.
+my $pair = Retain::TwoWay->create;
+my ($node_a, $node_b) = $pair->nodes;
+my ($to_b) = $pair->directions;
+
+$pair->on_both(
+	'CREATE TABLE t (id int PRIMARY KEY, v int); CREATE EXTENSION pg_repack');
+$_->subscribe(
+	for => 'TABLE t',
+	with => 'conflict_resolution = last_write_wins, copy_data = off')
+  for $pair->directions;
+
+sub repack
+{
+	my (@options) = @_;
+	my $files = "SELECT pg_relation_filenode('t_pkey')";
+	my $before = $node_b->sql($files);
+
+	$node_b->command_ok(
+		[ qw(pg_repack --dbname=postgres --table=t), @options ],
+		join(' ', 'pg_repack', @options));
+	isnt($node_b->sql($files), $before, 'it has replaced the key\'s file');
+	$node_b->sql('VACUUM t');
+	return;
+}
+
+# Start afresh, and leave b with a backlog.  a's changes to rows 1 and 5 should
+# win, and those to rows 2, 3 and 4 should lose.
+sub fall_behind
+{
+	$pair->on_both('DELETE FROM t');
+	$node_a->sql('INSERT INTO t SELECT generate_series(1, 3), 0');
+	$pair->settle;
+	$_->wait_until_ready for $pair->directions;
+
+	$to_b->stall;
+	$node_a->sql(
+		'UPDATE t SET v = 1; INSERT INTO t VALUES (4, 1), (5, 1)');
+	$node_b->sql(
+		'DELETE FROM t WHERE id = 2;
+		 UPDATE t SET v = 2 WHERE id = 3;
+		 INSERT INTO t VALUES (4, 2);
+		 DELETE FROM t WHERE id = 4;');
+	return;
+}
+
+my $rows = 'TABLE t ORDER BY id';
+my $right = "1|1\n3|2\n5|1";
+my $errors = "SELECT finding, object FROM retain.check()
+			  WHERE severity = 'error'";
+
+sub is_right
+{
+	my ($name) = @_;
+
+	$pair->settle;
+	is_deeply([ $pair->on_both($rows) ],
+		[ ($right) x 2 ], "$name: the last writes have won");
+	is_deeply([ $pair->on_both($errors) ], [ '', '' ], "$name: no error");
+	return;
+}
+
+# The new index lacks the deleted rows, but the table still has them.
+fall_behind();
+repack('--only-indexes');
+is_right('key rebuilt behind a backlog');
+
+# With nothing in flight, there is nothing to forget.
+repack();
+$to_b->wait_until_ready;
+is_right('table rebuilt while caught up');
+
+fall_behind();
+is_right('a backlog after that');
+
+# The copy has no deleted rows, and the others have lost their commit times.
+foreach my $options ([], ['--no-order'])
+{
+	fall_behind();
+	repack(@$options);
+
+	my $offset = $node_b->log_offset;
+
+	$to_b->release;
+	$node_b->wait_for_log(
+		qr/cannot tell whether a remote change to relation "public.t"/,
+		$offset);
+	is($node_b->sql($rows), "1|0\n3|2",
+		'table rebuilt behind a backlog: apply stops rather than guess');
+
+	$to_b->alter('SET (accept_retention_gap = true)');
+	$pair->settle;
+	$to_b->wait_until_ready;
+	is($node_b->wait_until($errors, qr/\A(?!.*apply_down)/s),
+		'may_differ|public.t', 'the accepted gap leaves an error');
+
+	# Mend the table by writing a's rows again.
+	$node_b->sql('DELETE FROM t WHERE id IN (2, 4)');
+	$node_a->sql('UPDATE t SET v = v');
+	$pair->settle;
+	$node_b->sql("SELECT retain.confirm_equal('sub', 't')");
+	is_right('mended');
+}
+
+done_testing();
