@@ -211,6 +211,13 @@ sub scenario
 
 	load();
 	$cluster->wait_for_standby;
+
+	# No slot that the former primary has kept may hold back VACUUM here.
+	my $xid = $primary->sql('SELECT pg_current_xact_id()::xid');
+
+	$primary->wait_until(
+		"SELECT bool_and(age(xmin) < age('$xid'::xid)) FROM pg_replication_slots"
+	);
 	stop_load();
 
 	foreach my $direction (directions())
