@@ -74,22 +74,21 @@ sub is_right
 	return;
 }
 
-# The new index lacks the deleted rows, but the table still has them.
-fall_behind();
-repack('--only-indexes');
-is_right('key rebuilt behind a backlog');
-
-# With nothing in flight, there is nothing to forget.
-repack();
-$to_b->wait_until_ready;
-is_right('table rebuilt while caught up');
-
-fall_behind();
-is_right('a backlog after that');
-
-# The copy has no deleted rows, and the others have lost their commit times.
-foreach my $options ([], ['--no-order'])
+# A new key lacks the deleted rows.  So does a new table, and its other rows have
+# lost their commit times.
+foreach my $options (['--only-indexes'], [], ['--no-order'])
 {
+	my $name = join ' ', 'pg_repack', @$options;
+
+	# With nothing in flight, there is nothing to forget.
+	fall_behind();
+	$pair->settle;
+	repack(@$options);
+	$to_b->wait_until_ready;
+	is_right("$name while caught up");
+	fall_behind();
+	is_right("a backlog after $name");
+
 	fall_behind();
 	repack(@$options);
 
@@ -100,7 +99,7 @@ foreach my $options ([], ['--no-order'])
 		qr/cannot tell whether a remote change to relation "public.t"/,
 		$offset);
 	is($node_b->sql($rows), "1|0\n3|2",
-		'table rebuilt behind a backlog: apply stops rather than guess');
+		"$name behind a backlog: apply stops rather than guess");
 
 	$to_b->alter('SET (accept_retention_gap = true)');
 	$pair->settle;

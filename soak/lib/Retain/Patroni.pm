@@ -41,7 +41,13 @@ END
 	local $?;
 	foreach my $cluster (@clusters)
 	{
-		$cluster->cut_power($_) for $cluster->members;
+		foreach my $member ($cluster->members)
+		{
+			$cluster->cut_power($member);
+
+			# Or else the node's own clean-up would try to stop it again.
+			unlink $member->data_dir . '/postmaster.pid';
+		}
 	}
 }
 
