@@ -7,6 +7,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use PostgreSQL::Test::Utils;
+use Retain::Daemon;
 use Retain::TwoWay;
 use Test::More;
 
@@ -114,5 +115,44 @@ foreach my $options (['--only-indexes'], [], ['--no-order'])
 	$node_b->sql("SELECT retain.confirm_equal('sub', 't')");
 	is_right('mended');
 }
+
+# pg_repack runs online, so changes are applied while it copies, and fire its
+# trigger.  Some may be in flight when it exchanges the files.
+my $script = PostgreSQL::Test::Utils::tempdir() . '/load.pgbench';
+
+append_to_file(
+	$script, q{
+\set id random(1, 50000)
+DELETE FROM t WHERE id = :id + 1;
+INSERT INTO t VALUES (:id, 0) ON CONFLICT (id) DO UPDATE SET v = t.v + 1;
+});
+$node_a->sql('INSERT INTO t SELECT generate_series(6, 50000), 0');
+$pair->settle;
+
+my @loads = map {
+	Retain::Daemon->start(
+		"$PostgreSQL::Test::Utils::log_path/pgbench.log",
+		qw(pgbench --no-vacuum --rate=200 --time=3600),
+		"--file=$script", $_->connstr('postgres'))
+} $pair->nodes;
+
+$node_b->wait_until('SELECT count(*) > 100 FROM t WHERE v = 1');
+repack();
+$_->stop for @loads;
+$_->wait_until(
+	"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'",
+	'0')
+  for $pair->nodes;
+$to_b->alter('SET (accept_retention_gap = true)');
+$pair->settle;
+$to_b->wait_until_ready;
+
+my @sums =
+  $pair->on_both('SELECT count(*), sum(hashtextextended(t::text, 0)) FROM t');
+
+note "@sums\n", $node_b->sql('SELECT cause FROM retain.divergences');
+ok( $sums[0] eq $sums[1]
+	  || $node_b->sql($errors) =~ /^may_differ\|public\.t$/m,
+	'pg_repack under load: the nodes are equal, or there is an error');
 
 done_testing();
