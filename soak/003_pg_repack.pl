@@ -39,11 +39,22 @@ sub repack
 	return;
 }
 
+# One node at a time, or a delete could deadlock with the other's being applied.
+sub empty
+{
+	foreach my $node ($pair->nodes)
+	{
+		$node->sql('DELETE FROM t');
+		$pair->settle;
+	}
+	return;
+}
+
 # Start afresh, and leave b with a backlog.  a's changes to rows 1 and 5 should
 # win, and those to rows 2, 3 and 4 should lose.
 sub fall_behind
 {
-	$pair->on_both('DELETE FROM t');
+	empty();
 	$node_a->sql('INSERT INTO t SELECT generate_series(1, 3), 0');
 	$pair->settle;
 	$_->wait_until_ready for $pair->directions;
@@ -122,37 +133,44 @@ my $script = PostgreSQL::Test::Utils::tempdir() . '/load.pgbench';
 
 append_to_file(
 	$script, q{
-\set id random(1, 50000)
+\set id random(1, 50)
 DELETE FROM t WHERE id = :id + 1;
 INSERT INTO t VALUES (:id, 0) ON CONFLICT (id) DO UPDATE SET v = t.v + 1;
 });
-$node_a->sql('INSERT INTO t SELECT generate_series(6, 50000), 0');
-$pair->settle;
 
-my @loads = map {
-	Retain::Daemon->start(
-		"$PostgreSQL::Test::Utils::log_path/pgbench.log",
-		qw(pgbench --no-vacuum --rate=200 --time=3600),
-		"--file=$script", $_->connstr('postgres'))
-} $pair->nodes;
+foreach my $round (1 .. 10)
+{
+	$node_a->sql('INSERT INTO t SELECT generate_series(100, 5000), 0');
+	$pair->settle;
 
-$node_b->wait_until('SELECT count(*) > 100 FROM t WHERE v = 1');
-repack();
-$_->stop for @loads;
-$_->wait_until(
-	"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'",
-	'0')
-  for $pair->nodes;
-$to_b->alter('SET (accept_retention_gap = true)');
-$pair->settle;
-$to_b->wait_until_ready;
+	my @loads = map {
+		Retain::Daemon->start(
+			"$PostgreSQL::Test::Utils::log_path/pgbench.log",
+			qw(pgbench --no-vacuum --rate=100 --time=3600),
+			"--file=$script", $_->connstr('postgres'))
+	} $pair->nodes;
 
-my @sums =
-  $pair->on_both('SELECT count(*), sum(hashtextextended(t::text, 0)) FROM t');
+	$node_b->wait_until('SELECT count(*) > 20 FROM t WHERE id < 100');
+	repack($round % 2 ? () : '--only-indexes');
+	$_->stop for @loads;
+	$_->wait_until(
+		"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'",
+		'0')
+	  for $pair->nodes;
+	$to_b->alter('SET (accept_retention_gap = true)');
+	$pair->settle;
+	$to_b->wait_until_ready;
 
-note "@sums\n", $node_b->sql('SELECT cause FROM retain.divergences');
-ok( $sums[0] eq $sums[1]
-	  || $node_b->sql($errors) =~ /^may_differ\|public\.t$/m,
-	'pg_repack under load: the nodes are equal, or there is an error');
+	my ($on_a, $on_b) = $pair->on_both($rows);
+	my $told = $node_b->sql($errors) =~ /^may_differ\|public\.t$/m;
+
+	note $on_a eq $on_b ? 'equal' : 'different',
+	  $told ? ', with an error' : '';
+	ok($on_a eq $on_b || $told,
+		"under load, round $round: the nodes are equal, or there is an error");
+
+	empty();
+	$node_b->sql("SELECT retain.confirm_equal('sub', 't')") if $told;
+}
 
 done_testing();
