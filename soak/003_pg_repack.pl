@@ -86,9 +86,13 @@ sub is_right
 	return;
 }
 
-# A new key lacks the deleted rows.  So does a new table, and its other rows have
-# lost their commit times.
-foreach my $options (['--only-indexes'], [], ['--no-order'])
+# The new index lacks the deleted rows, but the table still has them.
+fall_behind();
+repack('--only-indexes');
+is_right('key rebuilt behind a backlog');
+
+# A new table has no deleted rows, and its others have lost their commit times.
+foreach my $options ([], ['--no-order'])
 {
 	my $name = join ' ', 'pg_repack', @$options;
 
