@@ -171,7 +171,10 @@ foreach my $round (1 .. 10)
 	note $on_a eq $on_b ? 'equal' : 'different',
 	  $told ? ', with an error' : '';
 	ok($on_a eq $on_b || $told,
-		"under load, round $round: the nodes are equal, or there is an error");
+		"under load, round $round: the nodes are equal, or there is an error")
+	  or diag map { "$_\n\n" } $pair->on_both(
+		'SELECT *, pg_xact_commit_timestamp_origin(xmin) FROM t
+		 WHERE id < 100 ORDER BY id');
 
 	empty();
 	$node_b->sql("SELECT retain.confirm_equal('sub', 't')") if $told;
