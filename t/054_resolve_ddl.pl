@@ -102,6 +102,21 @@ $node_b->sql(
 accept_gap($to_b, "the table's file was replaced");
 reports($pair, 'accepted_gap:t', 'a file that is replaced');
 
+# It repeats the latest changes on the copy, so deletes get its time too.
+start_over('t');
+$node_b->sql('DELETE FROM t WHERE id = 2');
+$node_a->sql('UPDATE t SET v = 1 WHERE id = 2');
+$node_b->sql(
+	"SELECT pg_replication_origin_session_setup('quiet');
+	 CREATE TABLE copy AS TABLE t; INSERT INTO copy VALUES (2, 0);
+	 ALTER TABLE copy ADD PRIMARY KEY (id);
+	 BEGIN; DELETE FROM copy WHERE id = 2;"
+	  . exchange_files('t', 'copy')
+	  . exchange_files('t_pkey', 'copy_pkey')
+	  . 'DROP TABLE copy; COMMIT');
+accept_gap($to_b, "the table's file was replaced");
+reports($pair, 'accepted_gap:t', 'a delete in a file that is replaced');
+
 race('t');
 $node_b->sql('CREATE UNIQUE INDEX CONCURRENTLY copy ON t (id);'
 	  . exchange_files('t_pkey', 'copy')
