@@ -32,6 +32,7 @@ log_statement = none
 log_replication_commands = off
 log_line_prefix = '%m [%p] '
 allow_in_place_tablespaces = on
+checkpoint_completion_target = 0
 deadlock_timeout = 50ms
 hot_standby_feedback = on
 logical_decoding_work_mem = 64kB
@@ -295,44 +296,32 @@ sub start_standby
 		'postgresql.conf', join "\n",
 		'port = ' . $standby->port,
 		"primary_conninfo = '" . $self->connstr . "'",
-		'primary_slot_name = standby');
+		'primary_slot_name = standby',
+		'sync_replication_slots = on');
 	$standby->set_standby_mode;
 	$standby->start(fail_ok => 1)
 	  or die "the standby of $self->{name} did not start\n";
 	$self->{standby_runs} = 1;
 
 	# A copy is kept only once the original has moved past the copy's start.
-	my $session = Retain::Operations::Session->new($standby);
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-	my $kept =
-	  'SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary';
-
-	while ($session->query($kept) < $slots)
-	{
-		die "the standby of $self->{name} has not got its slots\n"
-		  if time > $deadline;
-		$self->sql('SELECT pg_log_standby_snapshot()');
-		$self->flush_wal;
-		sleep 0.05;
-		$self->_wait_for_standby;
-		$session->query('SELECT pg_sync_replication_slots()');
-	}
-	$session->quit;
+	$self->_wait_on_standby(
+		"SELECT count(*) = $slots FROM pg_replication_slots WHERE synced AND NOT temporary",
+		'SELECT pg_log_standby_snapshot()');
 	return;
 }
 
-sub _wait_for_standby
+sub _wait_on_standby
 {
-	my ($self) = @_;
-	my $lsn = $self->flush_wal;
+	my ($self, $query, $meanwhile) = @_;
 	my $session = Retain::Operations::Session->new($self->{spare});
 	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 
-	until ($session->query("SELECT pg_last_wal_replay_lsn() > '$lsn'") eq 't')
+	until ($session->query($query) eq 't')
 	{
-		die "the standby of $self->{name} has not caught up\n"
+		die "the standby of $self->{name} timed out waiting for: $query\n"
 		  if time > $deadline;
-		sleep 0.01;
+		$self->sql($meanwhile) if $meanwhile;
+		sleep 0.05;
 	}
 	$session->quit;
 	return;
@@ -342,7 +331,8 @@ sub stop_standby
 {
 	my ($self) = @_;
 
-	$self->_wait_for_standby;
+	$self->_wait_on_standby(
+		"SELECT pg_last_wal_replay_lsn() > '" . $self->flush_wal . "'");
 	$self->{spare}->stop;
 	$self->{standby_runs} = 0;
 	return;
@@ -358,7 +348,8 @@ sub fail_over
 
 	# A later restart as a standby is not to follow anybody.
 	$self->{node}->append_conf('postgresql.conf',
-		"primary_conninfo = ''\nprimary_slot_name = ''");
+		"primary_conninfo = ''\nprimary_slot_name = ''\nsync_replication_slots = off"
+	);
 	return;
 }
 
