@@ -49,10 +49,10 @@ The tables that it can be done to.  Without this it concerns them all.
 What becomes of those when conflicts are resolved, by default "convergence".
 See expect() in Retain::Operations::Run.
 
-=item quiet => 1
+=item quiet => outcome
 
-Convergence is expected after all if the table is left alone meanwhile, with
-nothing on its way.  It is sometimes done that way.
+What is expected instead if the table is left alone meanwhile, with nothing on
+its way.  It is sometimes done that way.
 
 =item claims => word
 
@@ -201,8 +201,8 @@ sub _perform
 		$table, $quiet && 'quiet');
 	$run->count("operation: $operation->{name}");
 	$run->begin($operation, $table, $quiet);
-	$run->expect($operation->{expect}, $table)
-	  if $operation->{expect} && !$quiet;
+	$run->expect($operation->{ $quiet ? 'quiet' : 'expect' } // 'convergence',
+		$table);
 	$run->interlude;
 
 	$operation->{code}->($run, $table) if $operation->{code};

@@ -116,7 +116,7 @@ sub catch_up
 			die "apply has stopped for good:\n$stop->{text}"
 			  if !$remedy || ++$tries > 200;
 
-			$run->review_stops;
+			$run->review_lasting_stop($stop);
 			$run->record("  $remedy->{name}, "
 				  . $route->name . ': '
 				  . ($stop->{text} =~ /ERROR:  (.*)/)[0]);

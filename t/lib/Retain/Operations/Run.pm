@@ -21,7 +21,7 @@ package Retain::Operations::Run;
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util qw(any max);
+use List::Util qw(all max);
 use Retain::Operations::Load;
 use Retain::Operations::Random;
 use Retain::Operations::Remedies;
@@ -223,7 +223,10 @@ whether an outcome or a better one is still expected.  From best to worst:
 
 =item $run->review_stops()
 
-Complain of the stops so far that should not have been.
+=item $run->review_lasting_stop(stop)
+
+Complain of the stops so far that should not have been; of one that is more than
+a pause, if that should not have been.
 
 =cut
 
@@ -243,21 +246,34 @@ sub expects
 	  $leeway{$outcome};
 }
 
+sub _review
+{
+	my ($self, $stop, $outcome) = @_;
+	my @named =
+	  grep { $stop->{text} =~ /[". ]$_(?:_\w+)?[". ]/ } $self->tables;
+
+	$self->complain("apply should not have stopped:\n$stop->{text}")
+	  if $self->resolves
+	  && (all { $self->expects($outcome, $_) } @named, '')
+	  && !$self->{complained_of_stop}++;
+	return;
+}
+
+sub review_lasting_stop
+{
+	my ($self, $stop) = @_;
+
+	$self->review_stops;
+	$self->_review($stop, 'pause');
+	return;
+}
+
 sub review_stops
 {
 	my ($self) = @_;
-	my @stops = map { $_->read_log->stops } $self->servers;
 
-	return unless $self->resolves;
-	foreach my $stop (grep { !$_->{reviewed}++ } @stops)
-	{
-		my @named =
-		  grep { $stop->{text} =~ /[". ]$_(?:_\w+)?[". ]/ } $self->tables;
-
-		next if any { !$self->expects('convergence', $_) } @named, '';
-		$self->complain("apply should not have stopped:\n$stop->{text}")
-		  unless $self->{complained_of_stop}++;
-	}
+	$self->_review($_, 'convergence')
+	  for grep { !$_->{reviewed}++ } map { $_->read_log->stops } $self->servers;
 	return;
 }
 

@@ -30,7 +30,7 @@ my @toasting = qw(wide ranged keyless);
 
 my %harmless = (tables => \@all, transparent => 1);
 my %risky = (tables => \@all, expect => 'anything');
-my %risky_under_load = (%risky, quiet => 1);
+my %risky_under_load = (%risky, quiet => 'convergence');
 
 my $add_generated =
   'ALTER TABLE {t} ADD k{n} int GENERATED ALWAYS AS (load.signed(id + 1)) STORED';
@@ -51,6 +51,16 @@ sub _trigger
 			CREATE TRIGGER trigger_{n} BEFORE INSERT OR UPDATE ON {t}
 			  FOR EACH ROW EXECUTE FUNCTION trigger_{n}();
 			ALTER TABLE {t} $clauses";
+}
+
+# Apply acts as the table's owner, also on the partitions.
+sub _set_owner
+{
+	my ($role) = @_;
+
+	return "ALTER TABLE {t} OWNER TO $role;
+		SELECT format('ALTER TABLE %s OWNER TO $role', relid)
+		FROM pg_partition_tree('{t}') WHERE isleaf \\gexec\n";
 }
 
 sub _add_differing_default
@@ -89,7 +99,7 @@ my @columns = (
 		name => 'add a column with a constant default',
 		tables => \@all,
 		expect => 'pause',
-		quiet => 1,
+		quiet => 'convergence',
 		everywhere => ['ALTER TABLE {t} ADD k{n} int DEFAULT load.signed(7)']
 	},
 	{
@@ -192,6 +202,7 @@ my @columns = (
 		name => 'widen the key',
 		%risky_under_load,
 		tables => \@plain,
+		quiet => 'pause',
 		everywhere => ['ALTER TABLE {t} ALTER id TYPE bigint']
 	},
 	{
@@ -374,10 +385,7 @@ my @behaviour = (
 	{
 		name => 'change the owner and back',
 		%harmless,
-		everywhere => [
-			'ALTER TABLE {t} OWNER TO other_owner',
-			'ALTER TABLE {t} OWNER TO CURRENT_USER'
-		]
+		everywhere => [ map { _set_owner($_) } qw(other_owner CURRENT_USER) ]
 	},
 	{
 		name => 'turn row security on and off',

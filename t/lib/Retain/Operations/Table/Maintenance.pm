@@ -116,13 +116,15 @@ my @operations = (
 		name => 'swap the files',
 		tables => [qw(narrow wide)],
 		expect => 'anything',
-		quiet => 1,
+		quiet => 'convergence',
 		weight => 2,
 		somewhere => [$swap_files]
 	},
 	{
 		name => 'swap the files of the key',
 		tables => [qw(narrow wide)],
+		expect => 'anything',
+		quiet => 'convergence',
 		unblocked => 1,
 		somewhere => [
 			'CREATE UNIQUE INDEX CONCURRENTLY index_{n} ON {t} (id)',

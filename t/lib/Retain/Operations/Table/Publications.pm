@@ -119,7 +119,7 @@ my @operations = (
 		name => 'publish another table',
 		tables => ['late'],
 		expect => 'anything',
-		quiet => 1,
+		quiet => 'convergence',
 		unblocked => 1,
 		code => \&_publish_late
 	},
