@@ -130,6 +130,9 @@ sub equal_or_reported
 		last unless @others || any { !$reported{$_} } @different;
 	}
 	$run->complain("an error is left: $_->{text}") for @others;
+	$run->complain("an error is out of place: $reported{$_}")
+	  for grep { !$differences{$_} && $run->expects('pause', $_) }
+	  sort keys %reported;
 
 	foreach my $table ($run->tables)
 	{

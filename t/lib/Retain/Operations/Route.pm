@@ -74,6 +74,12 @@ sub subscription
 
 The last makes only the slots that are missing.
 
+=item $route->start_over()
+
+Follow a publisher that has gone back in time, from its present on.  A retaining
+subscription finds out by itself that its origin is too far ahead.  Any other
+would pass over changes up to there, so its origin is reset.
+
 =cut
 
 sub _has_failover
@@ -124,7 +130,7 @@ sub _on_idle_slots
 	{
 		my $slot = "FROM pg_replication_slots WHERE slot_name = '$name'";
 
-		$self->publisher->wait_until("SELECT NOT active $slot");
+		$self->publisher->wait_until("SELECT count(*) = 0 $slot AND active");
 		$self->publisher->sql("SELECT $call $slot");
 	}
 	return;
@@ -158,6 +164,20 @@ sub create_slots
 		"SELECT pg_create_logical_replication_slot('$_', 'pgoutput'$failover)
 		 WHERE '$_' NOT IN (SELECT slot_name FROM pg_replication_slots)")
 	  for map { $self->subscription($_) } $self->subscribers;
+	return;
+}
+
+sub start_over
+{
+	my ($self) = @_;
+
+	$self->drop_slots;
+	$self->create_slots;
+	$_->sql(
+		"SELECT pg_replication_origin_advance('pg_' || subid, '0/0')
+		 FROM retain.subscriptions
+		 WHERE NOT retain_dead_tuples AND subname = '" . $self->subscription($_) . "'"
+	) for $self->subscribers;
 	return;
 }
 

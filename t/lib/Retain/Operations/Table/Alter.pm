@@ -162,6 +162,7 @@ my @columns = (
 		name => 'drop an expression',
 		%risky_under_load,
 		tables => ['derived'],
+		claims => 'plain columns',
 		everywhere =>
 		  [ $add_generated, 'ALTER TABLE {t} ALTER k{n} DROP EXPRESSION' ]
 	},

@@ -75,12 +75,24 @@ sub _let_changes_arrive
 	return;
 }
 
+sub _stop_to_go_back
+{
+	my ($run, $site) = @_;
+
+	_let_changes_arrive($run);
+	$run->set_lag($_, 'disabled')
+	  for grep { $_->has_twins } $run->routes_from($site);
+	_each_server($run, $site, 'stop', 'immediate');
+	return;
+}
+
 # A site that has gone back in time has its subscriptions as they were then.
 sub _resume
 {
 	my ($run, $site) = @_;
 
-	$_->create_slots for $run->routes_from($site);
+	$_->has_twins ? $_->start_over : $_->create_slots
+	  for $run->routes_from($site);
 	foreach my $route ($run->routes_to($site))
 	{
 		$route->alter('ENABLE');
@@ -102,8 +114,9 @@ sub _fail_over
 		_each_server($run, $site, 'start_standby');
 		_each_server($run, $site, 'stop_standby') if $how{behind};
 		$run->interlude for 1 .. 2;
-		_let_changes_arrive($run) if $how{behind};
-		_each_server($run, $site, 'stop', $how{behind} ? 'immediate' : 'fast');
+		$how{behind}
+		  ? _stop_to_go_back($run, $site)
+		  : _each_server($run, $site, 'stop', 'fast');
 		$run->write_without($site);
 		_each_server($run, $site, 'fail_over');
 		$_->alter('CONNECTION $c$' . $_->publisher->connstr . '$c$')
@@ -132,8 +145,7 @@ sub _restore
 			_each_server($run, $site, 'take_base_backup');
 		}
 		$run->interlude for 1 .. 2;
-		_let_changes_arrive($run);
-		_each_server($run, $site, 'stop', 'immediate');
+		_stop_to_go_back($run, $site);
 		_each_server($run, $site, $_) for qw(restore start);
 		_resume($run, $site);
 		$run->interlude for 1 .. 2;
@@ -155,6 +167,24 @@ sub _lose_slot
 		$how{advance} ? $route->advance_slots : $route->create_slots;
 		$run->interlude;
 	};
+}
+
+sub _outlast_retention
+{
+	my ($run) = @_;
+	my $route = one_of($run->routes);
+
+	$run->set_lag($route);
+	$route->alter('SET (max_retention_duration = 50)');
+	$run->write_burst for 1 .. 2;
+	$_->wait_until(
+		"SELECT NOT retention_active FROM retain.subscriptions WHERE subname = '"
+		  . $route->subscription($_) . "'")
+	  for $route->subscribers;
+	$run->execute($route->to, 'VACUUM FREEZE ' . join ', ', $run->tables);
+	$route->alter('SET (max_retention_duration = 0)');
+	$run->interlude;
+	return;
 }
 
 my %outage = (unblocked => 1, weight => 0.7);
@@ -187,6 +217,7 @@ my @operations = (
 	},
 	{ name => 'restore a cold copy', %loss, code => _restore(cold => 1) },
 	{ name => 'restore a base backup', %loss, code => _restore() },
+	{ name => 'outlast retention', %loss, code => \&_outlast_retention },
 	{ name => 'lose a slot', %loss, weight => 1, code => _lose_slot() },
 	{ name => 'advance a slot', %loss, code => _lose_slot(advance => 1) });
 

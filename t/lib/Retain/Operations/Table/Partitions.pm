@@ -205,6 +205,14 @@ my @operations = (
 		somewhere => [ 'DROP TABLE {t}_1; ' . _create_apart(1) . _attach(1) ]
 	},
 	{
+		name => 'replace the default partition by an empty one',
+		tables => ['ranged'],
+		expect => 'anything',
+		somewhere => [
+			'DROP TABLE {t}_default; CREATE TABLE {t}_default PARTITION OF {t} DEFAULT'
+		]
+	},
+	{
 		name => 'TRUNCATE of a partition',
 		tables => \@both,
 		expect => 'anything',

@@ -63,6 +63,51 @@ sub _publish_late
 	return;
 }
 
+sub _unsubscribe_for_a_while
+{
+	my ($refresh) = @_;
+
+	return sub {
+		my ($run, $table) = @_;
+		my $route = one_of($run->routes);
+
+		foreach my $verb (qw(DROP ADD))
+		{
+			my $clause = "$verb PUBLICATION $table WITH (refresh = $refresh"
+			  . ($verb eq 'ADD' ? ', copy_data = off)' : ')');
+
+			$run->catch_up if $route->lag || $route->has_twins;
+			$run->record('  ' . $route->name . ": $clause");
+			$route->alter($clause);
+
+			# Twins must not be left to notice it in their own time.
+			$run->set_lag($route, 'disabled') if $route->has_twins;
+			$run->interlude;
+		}
+	};
+}
+
+# A migration by copy and rename
+sub _replace_table
+{
+	my ($run, $table) = @_;
+	my $site = one_of($run->sites);
+
+	$run->execute(
+		$site, "LOCK TABLE $table;
+		CREATE TABLE ${table}_new (LIKE $table INCLUDING ALL);
+		INSERT INTO ${table}_new (id, v, c0) SELECT id, v, c0 FROM $table;
+		DROP TABLE $table;
+		ALTER TABLE ${table}_new RENAME TO $table;
+		ALTER PUBLICATION $table ADD TABLE $table");
+	$run->interlude;
+	$run->catch_up;
+	$_->alter('REFRESH PUBLICATION WITH (copy_data = off)')
+	  for $run->routes_to($site);
+	$run->interlude;
+	return;
+}
+
 sub _switch_streaming
 {
 	my ($run) = @_;
@@ -122,6 +167,30 @@ my @operations = (
 		quiet => 'convergence',
 		unblocked => 1,
 		code => \&_publish_late
+	},
+	{
+		name => 'drop the publication from the subscription',
+		tables => \@all,
+		expect => 'anything',
+		unblocked => 1,
+		weight => 0.5,
+		code => _unsubscribe_for_a_while('on')
+	},
+	{
+		name => 'drop the publication from the subscription, without a refresh',
+		tables => \@all,
+		expect => 'anything',
+		unblocked => 1,
+		weight => 0.5,
+		code => _unsubscribe_for_a_while('off')
+	},
+	{
+		name => 'replace the table by a copy',
+		tables => ['derived'],
+		claims => 'plain columns',
+		expect => 'anything',
+		unblocked => 1,
+		code => \&_replace_table
 	},
 	{
 		name => 'switch between streaming and spilling',

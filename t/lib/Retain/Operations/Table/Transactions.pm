@@ -105,6 +105,11 @@ my @operations = (
 		everywhere => ['TRUNCATE {t}']
 	},
 	{
+		name => 'TRUNCATE of two tables',
+		tables => \@all,
+		somewhere => ['TRUNCATE {t}, derived']
+	},
+	{
 		name => 'TRUNCATE and fill',
 		tables => \@all,
 		on_publisher => ["TRUNCATE {t}; SELECT load.fill('{t}', 0, 39, {n})"]
