@@ -76,9 +76,9 @@ The last makes only the slots that are missing.
 
 =item $route->start_over()
 
-Follow a publisher that has gone back in time, from its present on.  A retaining
-subscription finds out by itself that its origin is too far ahead.  Any other
-would pass over changes up to there, so its origin is reset.
+Follow a promoted standby that was behind, from its present on.  A retaining
+subscription finds out by itself that its origin lies beyond the fork.  Any
+other would pass over changes up to there, so its origin is reset.
 
 =cut
 

@@ -75,24 +75,12 @@ sub _let_changes_arrive
 	return;
 }
 
-sub _stop_to_go_back
-{
-	my ($run, $site) = @_;
-
-	_let_changes_arrive($run);
-	$run->set_lag($_, 'disabled')
-	  for grep { $_->has_twins } $run->routes_from($site);
-	_each_server($run, $site, 'stop', 'immediate');
-	return;
-}
-
 # A site that has gone back in time has its subscriptions as they were then.
 sub _resume
 {
 	my ($run, $site) = @_;
 
-	$_->has_twins ? $_->start_over : $_->create_slots
-	  for $run->routes_from($site);
+	$_->create_slots for $run->routes_from($site);
 	foreach my $route ($run->routes_to($site))
 	{
 		$route->alter('ENABLE');
@@ -114,13 +102,18 @@ sub _fail_over
 		_each_server($run, $site, 'start_standby');
 		_each_server($run, $site, 'stop_standby') if $how{behind};
 		$run->interlude for 1 .. 2;
-		$how{behind}
-		  ? _stop_to_go_back($run, $site)
-		  : _each_server($run, $site, 'stop', 'fast');
+
+		my @to_twins =
+		  grep { $how{behind} && $_->has_twins } $run->routes_from($site);
+
+		_let_changes_arrive($run) if $how{behind};
+		$run->set_lag($_, 'disabled') for @to_twins;
+		_each_server($run, $site, 'stop', $how{behind} ? 'immediate' : 'fast');
 		$run->write_without($site);
 		_each_server($run, $site, 'fail_over');
 		$_->alter('CONNECTION $c$' . $_->publisher->connstr . '$c$')
 		  for $run->routes_from($site);
+		$_->start_over for @to_twins;
 		_resume($run, $site) if $how{behind};
 		$run->interlude;
 	};
@@ -145,10 +138,22 @@ sub _restore
 			_each_server($run, $site, 'take_base_backup');
 		}
 		$run->interlude for 1 .. 2;
-		_stop_to_go_back($run, $site);
+		_let_changes_arrive($run);
+
+		my $server = $site->{servers}[0];
+		my $lsn = $server->flush_wal;
+
+		_each_server($run, $site, 'stop', 'immediate');
 		_each_server($run, $site, $_) for qw(restore start);
 		_resume($run, $site);
 		$run->interlude for 1 .. 2;
+
+		# Twins both pass over changes until the publisher is back where it was.
+		# A new timeline before that would make only the retaining one go back.
+		$server->wait_until(
+			"SELECT pg_logical_emit_message(true, 'fill', ''), pg_switch_wal() \\gset
+			 SELECT pg_current_wal_lsn() > '$lsn'")
+		  if grep { $_->has_twins } $run->routes_from($site);
 	};
 }
 
