@@ -24,13 +24,15 @@ sub build_sites
 	my ($stock) = @_;
 	my $publisher = {
 		name => 'publisher',
-		servers =>
-		  [ Retain::Operations::Server->create('publisher', stock => $stock) ]
+		servers => [
+			Retain::Operations::Server->create('publisher', stock => $stock)
+		]
 	};
 	my $subscribers = {
 		name => 'subscribers',
 		servers => [
-			map { Retain::Operations::Server->create($_) } qw(retaining control)
+			map { Retain::Operations::Server->create($_) }
+			  qw(retaining control)
 		]
 	};
 	my %options = (
@@ -40,12 +42,14 @@ sub build_sites
 	return (
 		sites => [ $publisher, $subscribers ],
 		routes => [
-			Retain::Operations::Route->new($publisher, $subscribers, \%options)
+			Retain::Operations::Route->new(
+				$publisher, $subscribers, \%options)
 		],
 		tables => [qw(narrow wide ranged bounded derived keyless)],
 		options => [
 			map {
-				("streaming = $_, origin = any", "streaming = $_, origin = none")
+				(   "streaming = $_, origin = any",
+					"streaming = $_, origin = none")
 			} qw(off on parallel)
 		]);
 }

@@ -187,7 +187,8 @@ sub _plan
 		$claimed{$table}{ $operation->{claims} // $operation->{name} } = 1;
 		push @plan, [ $operation, $table, $quiet ];
 		@choices =
-		  grep { $free_tables->($_) && (!$gentle || _is_gentle($_)) } @choices;
+		  grep { $free_tables->($_) && (!$gentle || _is_gentle($_)) }
+		  @choices;
 	}
 	return shuffled(@plan);
 }

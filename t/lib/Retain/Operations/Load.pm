@@ -250,7 +250,8 @@ sub burst
 	  join(',', @tables), @params{qw(step inserts lazy)};
 
 	# An operation may have renamed the table.
-	$sql .= "SELECT 'VACUUM (SKIP_LOCKED) ' || to_regclass('$vacuumed') \\gexec\n"
+	$sql .=
+	  "SELECT 'VACUUM (SKIP_LOCKED) ' || to_regclass('$vacuumed') \\gexec\n"
 	  if chance(0.4);
 	return $sql;
 }

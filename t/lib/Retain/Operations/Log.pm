@@ -53,10 +53,15 @@ sub _read_report
 	die "a process crashed: $text"
 	  if $text =~ /^TRAP: |\] PANIC:  |was terminated by signal/m;
 
-	if ($text =~ /LOG:  logical replication (parallel )?apply worker for subscription "(\w+)" has started/)
+	if ($text =~
+		/LOG:  logical replication (parallel )?apply worker for subscription "(\w+)" has started/
+	  )
 	{
-		$self->{workers}{$pid} =
-		  { parallel => !!$1, subscription => $2, worker => ++$self->{starts} };
+		$self->{workers}{$pid} = {
+			parallel => !!$1,
+			subscription => $2,
+			worker => ++$self->{starts}
+		};
 	}
 	$self->{conflicts}++ if $text =~ /LOG:  conflict detected/;
 

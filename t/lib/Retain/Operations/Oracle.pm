@@ -142,7 +142,8 @@ sub equal_or_reported
 		_check_values($run, $_, $table) for $run->servers;
 		if ($reported{$table})
 		{
-			$run->complain("$table should have converged without an error, but has "
+			$run->complain(
+					"$table should have converged without an error, but has "
 				  . $reported{$table}
 				  . _excerpt(@rows))
 			  if $strict;
@@ -184,7 +185,8 @@ sub twins_alike
 		{
 			my @rows = _differences($table, $route->subscribers);
 
-			$run->complain("$table differs between the twins:" . _excerpt(@rows))
+			$run->complain(
+				"$table differs between the twins:" . _excerpt(@rows))
 			  if @rows;
 			$run->count(@rows ? 'tables different' : 'tables equal');
 			_check_values($run, ($route->subscribers)[0],

@@ -60,14 +60,15 @@ sub _lend_columns
 {
 	my (undef, $route, $stop) = @_;
 	my ($table, $list) =
-	  $stop->{text} =~ /relation "(\S+)" is missing replicated columns?: (.*)/;
+	  $stop->{text} =~
+	  /relation "(\S+)" is missing replicated columns?: (.*)/;
 	my @columns = $list =~ /("\w+")/g;
 	my $alter = sub {
 		my ($format) = @_;
 
-		$_->sql("ALTER TABLE $table " . join ', ',
-			map { sprintf $format, $_ } @columns)
-		  for $route->subscribers;
+		$_->sql(
+			"ALTER TABLE $table " . join ', ',
+			map { sprintf $format, $_ } @columns) for $route->subscribers;
 	};
 
 	$alter->('ADD IF NOT EXISTS %s int');

@@ -162,8 +162,8 @@ sub create_slots
 
 	$self->publisher->sql(
 		"SELECT pg_create_logical_replication_slot('$_', 'pgoutput'$failover)
-		 WHERE '$_' NOT IN (SELECT slot_name FROM pg_replication_slots)")
-	  for map { $self->subscription($_) } $self->subscribers;
+		 WHERE '$_' NOT IN (SELECT slot_name FROM pg_replication_slots)"
+	) for map { $self->subscription($_) } $self->subscribers;
 	return;
 }
 
@@ -176,8 +176,8 @@ sub start_over
 	$_->sql(
 		"SELECT pg_replication_origin_advance('pg_' || subid, '0/0')
 		 FROM retain.subscriptions
-		 WHERE NOT retain_dead_tuples AND subname = '" . $self->subscription($_) . "'"
-	) for $self->subscribers;
+		 WHERE NOT retain_dead_tuples AND subname = '"
+		  . $self->subscription($_) . "'") for $self->subscribers;
 	return;
 }
 
@@ -204,9 +204,10 @@ sub kill_workers
 {
 	my ($self) = @_;
 
-	$_->sql("SELECT pg_terminate_backend(pid) FROM pg_stat_subscription
-			 WHERE subname = '" . $self->subscription($_) . "'")
-	  for $self->subscribers;
+	$_->sql(
+		"SELECT pg_terminate_backend(pid) FROM pg_stat_subscription
+			 WHERE subname = '" . $self->subscription($_) . "'"
+	) for $self->subscribers;
 	return;
 }
 
@@ -216,8 +217,8 @@ sub kill_walsenders
 
 	$self->publisher->sql(
 		"SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots
-		 WHERE slot_name = '" . $self->subscription($_) . "'")
-	  for $self->subscribers;
+		 WHERE slot_name = '" . $self->subscription($_) . "'"
+	) for $self->subscribers;
 	return;
 }
 
@@ -238,7 +239,8 @@ sub _disable
 	my ($self) = @_;
 
 	# A blocked worker would not notice.
-	my $left = $self->{lag} eq 'blocked' ? 'pg_terminate_backend(pid)' : 'pid';
+	my $left =
+	  $self->{lag} eq 'blocked' ? 'pg_terminate_backend(pid)' : 'pid';
 
 	$self->alter('DISABLE');
 	$_->wait_until(
@@ -283,7 +285,9 @@ sub set_lag
 	}
 	elsif ($kind eq '')
 	{
-		$self->{lag} eq 'blocked' ? $self->_open_gate : $self->alter('ENABLE');
+		$self->{lag} eq 'blocked'
+		  ? $self->_open_gate
+		  : $self->alter('ENABLE');
 		$self->{lag} = '';
 	}
 	elsif ($self->{lag} eq '')
@@ -335,8 +339,9 @@ sub _drain_one
 			 WHERE slot_name = '$name'") eq 't';
 
 		# What an earlier worker met may have been mended since.
-		my $stop = first {
-			     $_->{worker} > $starts
+		my $stop = first
+		{
+				 $_->{worker} > $starts
 			  && $_->{subscription} eq $name
 			  && !$self->{skipped}{ $_->{lsn} // '' }
 		} $subscriber->read_log->stops;

@@ -142,7 +142,7 @@ sub _on_all_servers
 	my ($self, $sql) = @_;
 
 	$_->session('main')->submit($sql) for $self->servers;
-	$_->session('main')->result       for $self->servers;
+	$_->session('main')->result for $self->servers;
 	return;
 }
 
@@ -156,7 +156,8 @@ sub set_up
 	$self->_on_all_servers(
 		join "\n",
 		'BEGIN;',
-		(map { Retain::Operations::Load::create_table($_) } $self->tables, 'late'),
+		(   map { Retain::Operations::Load::create_table($_) } $self->tables,
+			'late'),
 		(map { "CREATE TABLE $_ (id int PRIMARY KEY);" } @gates),
 		(   map {
 				"CREATE PUBLICATION $_ FOR TABLE $_ WITH (publish_via_partition_root);"
@@ -273,7 +274,8 @@ sub review_stops
 	my ($self) = @_;
 
 	$self->_review($_, 'convergence')
-	  for grep { !$_->{reviewed}++ } map { $_->read_log->stops } $self->servers;
+	  for grep { !$_->{reviewed}++ }
+	  map { $_->read_log->stops } $self->servers;
 	return;
 }
 

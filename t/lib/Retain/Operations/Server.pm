@@ -155,7 +155,8 @@ sub read_log
 {
 	my ($self) = @_;
 
-	$self->{log}->follow($_) for grep { -e } map { $_->logfile } $self->_nodes;
+	$self->{log}->follow($_)
+	  for grep { -e } map { $_->logfile } $self->_nodes;
 	return $self->{log};
 }
 
@@ -225,7 +226,8 @@ sub _empty_spare
 {
 	my ($self) = @_;
 
-	$self->{spare} //= Retain::Node->new($self->{name} . '_' . ++$nodes_made,
+	$self->{spare} //= Retain::Node->new(
+		$self->{name} . '_' . ++$nodes_made,
 		install_path => $self->{node}->install_path);
 	rmtree($self->{spare}->data_dir);
 	return $self->{spare};
@@ -235,7 +237,9 @@ sub take_cold_copy
 {
 	my ($self) = @_;
 
-	system_or_bail('cp', '-RPp', $self->{node}->data_dir,
+	system_or_bail(
+		'cp', '-RPp',
+		$self->{node}->data_dir,
 		$self->_empty_spare->data_dir);
 	return;
 }
@@ -293,7 +297,8 @@ sub start_standby
 	my $standby = $self->{spare};
 
 	$standby->append_conf(
-		'postgresql.conf', join "\n",
+		'postgresql.conf',
+		join "\n",
 		'port = ' . $standby->port,
 		"primary_conninfo = '" . $self->connstr . "'",
 		'primary_slot_name = standby',

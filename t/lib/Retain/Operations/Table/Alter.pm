@@ -216,7 +216,8 @@ my @columns = (
 		%risky,
 		claims => 'c0',
 		everywhere => [
-			'ALTER TABLE {t} ALTER c0 TYPE int USING load.signed(c0 / 1000 + 1)']
+			'ALTER TABLE {t} ALTER c0 TYPE int USING load.signed(c0 / 1000 + 1)'
+		]
 	},
 	{
 		name => 'set and drop a default',
@@ -412,7 +413,8 @@ my @behaviour = (
 		name => 'enable a trigger always',
 		%risky,
 		claims => 'triggers',
-		everywhere => [ _trigger('NULL', 'ENABLE ALWAYS TRIGGER trigger_{n}') ]
+		everywhere =>
+		  [ _trigger('NULL', 'ENABLE ALWAYS TRIGGER trigger_{n}') ]
 	},
 	{
 		name => 'have a replica trigger change rows for a while',
@@ -461,9 +463,13 @@ my @behaviour = (
 			my $site = one_of($run->sites);
 
 			# The load would trip over the moment of the change.
-			$run->execute($site, "ALTER TABLE $table RENAME TO ${table}_renamed", idle => 1);
+			$run->execute($site,
+				"ALTER TABLE $table RENAME TO ${table}_renamed",
+				idle => 1);
 			$run->interlude;
-			$run->execute($site, "ALTER TABLE ${table}_renamed RENAME TO $table", idle => 1);
+			$run->execute($site,
+				"ALTER TABLE ${table}_renamed RENAME TO $table",
+				idle => 1);
 		}
 	},
 	{

@@ -108,7 +108,8 @@ sub _fail_over
 
 		_let_changes_arrive($run) if $how{behind};
 		$run->set_lag($_, 'disabled') for @to_twins;
-		_each_server($run, $site, 'stop', $how{behind} ? 'immediate' : 'fast');
+		_each_server($run, $site, 'stop',
+			$how{behind} ? 'immediate' : 'fast');
 		$run->write_without($site);
 		_each_server($run, $site, 'fail_over');
 		$_->alter('CONNECTION $c$' . $_->publisher->connstr . '$c$')
@@ -152,8 +153,8 @@ sub _restore
 		# A new timeline before that would make only the retaining one go back.
 		$server->wait_until(
 			"SELECT pg_logical_emit_message(true, 'fill', ''), pg_switch_wal() \\gset
-			 SELECT pg_current_wal_lsn() > '$lsn'")
-		  if grep { $_->has_twins } $run->routes_from($site);
+			 SELECT pg_current_wal_lsn() > '$lsn'"
+		) if grep { $_->has_twins } $run->routes_from($site);
 	};
 }
 

@@ -35,7 +35,8 @@ sub _create
 {
 	my ($thousand) = @_;
 
-	return "CREATE TABLE {t}_$thousand PARTITION OF {t} " . _bounds($thousand);
+	return "CREATE TABLE {t}_$thousand PARTITION OF {t} "
+	  . _bounds($thousand);
 }
 
 # A table that can be attached
@@ -80,7 +81,8 @@ sub _cover_deleted_keys
 		"UPDATE $table SET v = load.signed(8, id) WHERE $keys");
 	$run->execute($route->to, "DELETE FROM $table WHERE $keys");
 	$_->drain for $run->routes_from($route->to);
-	$run->execute($_, "LOCK TABLE $table; DELETE FROM $table WHERE $keys; $create")
+	$run->execute($_,
+		"LOCK TABLE $table; DELETE FROM $table WHERE $keys; $create")
 	  for shuffled($run->sites);
 	return;
 }
@@ -191,7 +193,8 @@ my @operations = (
 		%removal,
 		somewhere => [
 			"$detach; DELETE FROM {t}_1 WHERE id % 5 = 0",
-			'LOCK TABLE {t}; DELETE FROM {t} WHERE id / 1000 = 1; ' . _attach(1)
+			'LOCK TABLE {t}; DELETE FROM {t} WHERE id / 1000 = 1; '
+			  . _attach(1)
 		]
 	},
 	{

@@ -177,7 +177,8 @@ my @operations = (
 		code => _unsubscribe_for_a_while('on')
 	},
 	{
-		name => 'drop the publication from the subscription, without a refresh',
+		name =>
+		  'drop the publication from the subscription, without a refresh',
 		tables => \@all,
 		expect => 'anything',
 		unblocked => 1,
