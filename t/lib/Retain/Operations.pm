@@ -275,6 +275,7 @@ sub run_seeds
 
 		if (!eval { _run_seed($run, $seed, $params{oracle}); 1 })
 		{
+			die $@ if $@ =~ /^death by signal/;
 			$run->complain($@);
 			foreach my $server ($run->servers)
 			{

@@ -48,33 +48,29 @@ sub new
 
 sub _read_report
 {
-	my ($self, $pid, $text) = @_;
+	my ($self, $text) = @_;
 
 	die "a process crashed: $text"
 	  if $text =~ /^TRAP: |\] PANIC:  |was terminated by signal/m;
 
-	if ($text =~
-		/LOG:  logical replication (parallel )?apply worker for subscription "(\w+)" has started/
-	  )
-	{
-		$self->{workers}{$pid} = {
-			parallel => !!$1,
-			subscription => $2,
-			worker => ++$self->{starts}
-		};
-	}
-	$self->{conflicts}++ if $text =~ /LOG:  conflict detected/;
+	my ($pid, $kind, $level, $message) =
+	  $text =~ /\A.*?\[(\d+) logical replication (\w+) worker\] (\w+):  (.*)/
+	  or return;
+
+	$self->{conflicts}++ if "$level $message" =~ /^LOG conflict detected/;
+
+	# A leader only says that its parallel worker has failed.
+	$self->{parallel_error} = $text
+	  if $kind eq 'parallel' && $level eq 'ERROR';
+	return if $kind ne 'apply';
+
+	$self->{workers}{$pid} =
+	  { subscription => $1, worker => ++$self->{starts} }
+	  if $message =~ /apply worker for subscription "(\w+)" has started/;
 
 	my $worker = $self->{workers}{$pid};
 
-	return unless $worker && $text =~ /\A.*\] ERROR:  /;
-
-	# A leader only says that its parallel worker has failed.
-	if ($worker->{parallel})
-	{
-		$self->{parallel_error} = $text;
-		return;
-	}
+	return unless $worker && $level eq 'ERROR';
 
 	my $parallel = $text =~ /parallel apply worker exited due to error/;
 
@@ -104,14 +100,10 @@ sub follow
 	$added =~ s/[^\n]+\z//;
 	$self->{offsets}{$file} += length $added;
 
-	foreach my $report (
-		split /^(?=\S+ \S+ \S+ \[\d+\] (?:LOG|WARNING|ERROR|FATAL|PANIC):)/m,
-		$added)
-	{
-		my ($pid) = $report =~ /\[(\d+)\]/;
-
-		$self->_read_report($pid // 0, $report);
-	}
+	$self->_read_report($_)
+	  for
+	  split /^(?=\S+ \S+ \S+ \[.*?\] (?:LOG|WARNING|ERROR|FATAL|PANIC):)/m,
+	  $added;
 	return;
 }
 

@@ -30,7 +30,7 @@ use Time::HiRes qw(sleep time);
 my $conf = <<'EOF';
 log_statement = none
 log_replication_commands = off
-log_line_prefix = '%m [%p] '
+log_line_prefix = '%m [%p %b] '
 allow_in_place_tablespaces = on
 checkpoint_completion_target = 0
 deadlock_timeout = 50ms
