@@ -35,6 +35,7 @@ like(
 	$node_b->error($turn_on),
 	qr/ERROR: .*\n.*generated/,
 	'and one that apply could not write to');
+$node_a->sql('ALTER PUBLICATION sub SET (publish_generated_columns = none)');
 $pair->on_both('ALTER TABLE t ALTER n DROP EXPRESSION');
 
 my $errors = "SELECT detail FROM retain.check() WHERE severity = 'error'";
