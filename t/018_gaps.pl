@@ -5,6 +5,7 @@
 use strict;
 use warnings FATAL => 'all';
 use File::Path qw(rmtree);
+use File::Path qw(rmtree);
 use Retain::Pair;
 use Test::More;
 
@@ -92,5 +93,29 @@ $sub->restart;
 is( $pair->status('retention_active, waiting_for'),
 	'f|setting max_worker_processes',
 	'retention stops when no launcher can enforce the limits');
+
+# The worker runs before there is a free slot, and so before there is any state.
+{
+	my $late = Retain::Pair->create(prefix => 'late_');
+	my ($source, $node) = $late->nodes;
+
+	$late->subscribe;
+	$node->sql("SELECT pg_create_physical_replication_slot('other')");
+	$node->stop;
+	rmtree($node->data_dir . '/pg_replslot/pg_conflict_detection');
+	$node->append_conf('postgresql.conf', 'max_replication_slots = 1');
+	$node->start;
+	$late->catch_up;
+	$node->sql("SELECT pg_drop_replication_slot('other')");
+	$late->wait_until_ready;
+
+	# No round can end, and so close a gap, while this clock is behind.
+	$late->stall;
+	$source->set_clock(-3600);
+	$source->restart;
+	$late->release;
+	$late->catch_up;
+	is($late->status('incomplete_reason'), '', 'the next worker opens no gap');
+}
 
 done_testing();

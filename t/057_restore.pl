@@ -142,22 +142,34 @@ foreach my $version (Retain::Node::stock_versions())
 
 	# A base backup is restored, and gets a slot that is past the last change.
 	my $wal = 'CREATE TABLE x (); DROP TABLE x; SELECT pg_switch_wal();';
+	my $restore = sub {
+		$one_way->stall;
+		$pub->stop;
+		rmtree($pub->data_dir);
+		rename $pub->backup_dir . '/backup', $pub->data_dir
+		  or die "cannot restore: $!";
+		$pub->start;
+		$pub->sql(
+			"$wal SELECT pg_create_logical_replication_slot('sub', 'pgoutput')");
+		$one_way->release;
+		$one_way->catch_up;
+	};
 
 	$sub->sql("SELECT retain.confirm_equal('sub')");
 	$pub->backup('backup');
 	$pub->sql('INSERT INTO t VALUES (2);' . $wal x 3);
 	$pub->wait_for_catchup('sub', 'flush', $pub->lsn('flush'));
-	$one_way->stall;
-	$pub->stop;
-	rmtree($pub->data_dir);
-	rename $pub->backup_dir . '/backup', $pub->data_dir
-	  or die "cannot restore: $!";
-	$pub->start;
-	$pub->sql(
-		"$wal SELECT pg_create_logical_replication_slot('sub', 'pgoutput')");
-	$one_way->release;
-	$one_way->catch_up;
+	$restore->();
 	is($sub->sql($causes), 'publisher_rewound', "$version: so does a restore");
+
+	# This time the origin is past the end of the publisher's WAL.
+	$pub->backup('backup');
+	$pub->sql($wal x 3 . 'INSERT INTO t VALUES (3)');
+	$one_way->catch_up;
+	$restore->();
+	$pub->sql('INSERT INTO t VALUES (4)');
+	$one_way->catch_up;
+	is($sub->sql('SELECT max(id) FROM t'), 4, "$version: later changes arrive");
 	$_->stop for $sub, $pub;
 }
 

@@ -100,4 +100,25 @@ $pair->wait_until_ready;
 is($sub->sql("TABLE $follower ORDER BY id"),
 	"1|4\n2|3", 'the last write wins while a batch catches up');
 
+# A table that joins a batch is checked like the first.
+$pair->unsubscribe;
+@tables = grep { $_ ne $head } @tables;
+$sub->sql('ALTER SEQUENCE copied RESTART 7; TRUNCATE ' . join ', ', @tables);
+$gate = $sub->background_psql('postgres');
+$gate->query_safe('SELECT pg_advisory_lock(1)');
+$pair->subscribe(
+	for => 'TABLE ' . join(', ', @tables),
+	with => 'conflict_resolution = last_write_wins',
+	wait => 0);
+$sub->wait_until($at_gate);
+$follower = $sub->sql(
+	"SELECT srrelid::regclass FROM pg_subscription_rel WHERE srsubstate = 'i' LIMIT 1");
+$sub->sql("ALTER TABLE $follower DROP CONSTRAINT ${follower}_pkey");
+$gate->quit;
+is( $sub->wait_until(
+		"SELECT string_agg(srrelid::regclass::text, ' ') FROM pg_subscription_rel
+		 WHERE srsubstate <> 'r' HAVING count(*) <= 1", qr/./),
+	$follower,
+	'a table without a key is refused, and the others get ready');
+
 done_testing();

@@ -74,11 +74,12 @@ sub subscription
 
 The last makes only the slots that are missing.
 
-=item $route->start_over()
+=item $route->start_over([restored])
 
 Follow a promoted standby that was behind, from its present on.  A retaining
 subscription finds out by itself that its origin lies beyond the fork.  Any
-other would pass over changes up to there, so its origin is reset.
+other would pass over changes up to there, so its origin is reset.  After a
+restore there is no fork to find, and all are reset.
 
 =cut
 
@@ -169,14 +170,15 @@ sub create_slots
 
 sub start_over
 {
-	my ($self) = @_;
+	my ($self, $restored) = @_;
+	my $chosen = $restored ? 'true' : 'NOT retain_dead_tuples';
 
 	$self->drop_slots;
 	$self->create_slots;
 	$_->sql(
 		"SELECT pg_replication_origin_advance('pg_' || subid, '0/0')
 		 FROM retain.subscriptions
-		 WHERE NOT retain_dead_tuples AND subname = '"
+		 WHERE subname = '"
 		  . $self->subscription($_) . "'") for $self->subscribers;
 	return;
 }

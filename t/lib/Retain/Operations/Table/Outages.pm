@@ -141,20 +141,15 @@ sub _restore
 		$run->interlude for 1 .. 2;
 		_let_changes_arrive($run);
 
-		my $server = $site->{servers}[0];
-		my $lsn = $server->flush_wal;
+		# Only the retaining twin would notice by itself that it has to go back.
+		my @to_twins = grep { $_->has_twins } $run->routes_from($site);
 
+		$run->set_lag($_, 'disabled') for @to_twins;
 		_each_server($run, $site, 'stop', 'immediate');
 		_each_server($run, $site, $_) for qw(restore start);
+		$_->start_over for @to_twins;
 		_resume($run, $site);
 		$run->interlude for 1 .. 2;
-
-		# Twins both pass over changes until the publisher is back where it was.
-		# A new timeline before that would make only the retaining one go back.
-		$server->wait_until(
-			"SELECT pg_logical_emit_message(true, 'fill', ''), pg_switch_wal() \\gset
-			 SELECT pg_current_wal_lsn() > '$lsn'"
-		) if grep { $_->has_twins } $run->routes_from($site);
 	};
 }
 
