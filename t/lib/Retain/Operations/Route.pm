@@ -178,7 +178,7 @@ sub start_over
 	$_->sql(
 		"SELECT pg_replication_origin_advance('pg_' || subid, '0/0')
 		 FROM retain.subscriptions
-		 WHERE subname = '"
+		 WHERE $chosen AND subname = '"
 		  . $self->subscription($_) . "'") for $self->subscribers;
 	return;
 }

@@ -147,7 +147,7 @@ sub _restore
 		$run->set_lag($_, 'disabled') for @to_twins;
 		_each_server($run, $site, 'stop', 'immediate');
 		_each_server($run, $site, $_) for qw(restore start);
-		$_->start_over for @to_twins;
+		$_->start_over(1) for @to_twins;
 		_resume($run, $site);
 		$run->interlude for 1 .. 2;
 	};
