@@ -71,16 +71,27 @@ is( $pair->race(
 	'update_deleted',
 	'so does the apply worker afterwards');
 
+# Start over under last-write-wins, counting the copied rows from this number,
+# and wait until the gate holds the copy.
+sub resolve_and_hold
+{
+	my ($first_row) = @_;
+
+	$pair->unsubscribe;
+	$sub->sql("ALTER SEQUENCE copied RESTART $first_row; TRUNCATE "
+		  . join(', ', @tables));
+	$gate = $sub->background_psql('postgres');
+	$gate->query_safe('SELECT pg_advisory_lock(1)');
+	$pair->subscribe(
+		for => 'TABLE ' . join(', ', @tables),
+		with => 'conflict_resolution = last_write_wins',
+		wait => 0);
+	$sub->wait_until($at_gate);
+	return;
+}
+
 # The same batch under last-write-wins, resumed without its first table
-$pair->unsubscribe;
-$sub->sql('ALTER SEQUENCE copied RESTART; TRUNCATE ' . join ', ', @tables);
-$gate = $sub->background_psql('postgres');
-$gate->query_safe('SELECT pg_advisory_lock(1)');
-$pair->subscribe(
-	for => 'TABLE ' . join(', ', @tables),
-	with => 'conflict_resolution = last_write_wins',
-	wait => 0);
-$sub->wait_until($at_gate);
+resolve_and_hold(1);
 $follower = $sub->sql($a_follower);
 
 my $head = $sub->sql(
@@ -101,16 +112,8 @@ is($sub->sql("TABLE $follower ORDER BY id"),
 	"1|4\n2|3", 'the last write wins while a batch catches up');
 
 # A table that joins a batch is checked like the first.
-$pair->unsubscribe;
 @tables = grep { $_ ne $head } @tables;
-$sub->sql('ALTER SEQUENCE copied RESTART 7; TRUNCATE ' . join ', ', @tables);
-$gate = $sub->background_psql('postgres');
-$gate->query_safe('SELECT pg_advisory_lock(1)');
-$pair->subscribe(
-	for => 'TABLE ' . join(', ', @tables),
-	with => 'conflict_resolution = last_write_wins',
-	wait => 0);
-$sub->wait_until($at_gate);
+resolve_and_hold(7);
 $follower = $sub->sql(
 	"SELECT srrelid::regclass FROM pg_subscription_rel WHERE srsubstate = 'i' LIMIT 1");
 $sub->sql("ALTER TABLE $follower DROP CONSTRAINT ${follower}_pkey");
