@@ -8,6 +8,7 @@ use warnings FATAL => 'all';
 use File::Copy qw(copy);
 use File::Path qw(rmtree);
 use Retain::Divergence;
+use Retain::Poll;
 use Retain::TwoWay;
 use Test::More;
 
@@ -38,16 +39,17 @@ sub new_standby
 	$standby->start;
 
 	# The slot is kept once the primary's has caught up with the standby's.
-	foreach (1 .. 100 * $PostgreSQL::Test::Utils::timeout_default)
-	{
-		$node_b->sql('SELECT pg_current_xact_id(); SELECT pg_log_standby_snapshot()');
-		$to_a->catch_up;
-		$node_b->wait_for_replay_catchup($standby);
-		last
-		  if $standby->sql(
-			'SELECT FROM pg_sync_replication_slots();
-			 SELECT NOT temporary FROM pg_replication_slots') =~ /t/;
-	}
+	poll(
+		'a lasting copy of the slot',
+		sub {
+			$node_b->sql(
+				'SELECT pg_current_xact_id(); SELECT pg_log_standby_snapshot()');
+			$to_a->catch_up;
+			$node_b->wait_for_replay_catchup($standby);
+			$standby->sql(
+				'SELECT FROM pg_sync_replication_slots();
+				 SELECT NOT temporary FROM pg_replication_slots') =~ /t/;
+		});
 	return $standby;
 }
 

@@ -22,7 +22,7 @@ use Carp;
 use File::Spec;
 use POSIX ();
 use PostgreSQL::Test::Utils;
-use Time::HiRes qw(sleep time);
+use Retain::Poll;
 
 my %running;
 
@@ -69,14 +69,15 @@ sub start
 sub wait_for_output
 {
 	my ($self, $pattern) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+	my $log = $self->{logfile};
 
-	until (-f $self->{logfile} && slurp_file($self->{logfile}) =~ $pattern)
-	{
-		croak "no $pattern in $self->{logfile}"
-		  if time > $deadline || !$self->is_running;
-		sleep 0.1;
-	}
+	poll(
+		"$pattern in $log",
+		sub {
+			return 1 if -f $log && slurp_file($log) =~ $pattern;
+			croak "no $pattern in $log" unless $self->is_running;
+			return 0;
+		});
 	return;
 }
 

@@ -31,7 +31,7 @@ use List::Util qw(first);
 use PostgreSQL::Test::Utils;
 use Retain::Daemon;
 use Retain::Node;
-use Time::HiRes qw(sleep time);
+use Retain::Poll;
 
 my $loopback = '127.0.0.1';
 my @clusters;
@@ -68,22 +68,6 @@ sub _ask
 		'2>' => File::Spec->devnull);
 	chomp $out;
 	return $out;
-}
-
-# Poll until the code returns something true, and return that.
-sub _wait_for
-{
-	my ($what, $code) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-
-	while (time < $deadline)
-	{
-		my $result = $code->();
-
-		return $result if $result;
-		sleep 0.5;
-	}
-	croak "timed out waiting for $what";
 }
 
 sub _start_etcd
@@ -193,7 +177,7 @@ sub create
 	{
 		$self->_write_config($member, \%parameters);
 		$self->boot($member);
-		_wait_for('a new member', sub { _ask($member, 'SELECT 1') });
+		poll('a new member', sub { _ask($member, 'SELECT 1') });
 	}
 	$self->wait_for_standby;
 	return $self;
@@ -247,7 +231,7 @@ sub primary
 {
 	my ($self) = @_;
 
-	return _wait_for(
+	return poll(
 		'a primary',
 		sub {
 			first { _ask($_, 'SELECT pg_is_in_recovery()') eq 'f' }
@@ -281,10 +265,10 @@ sub wait_for_standby
 	my $copies =
 	  "$slots AND synced AND NOT temporary AND invalidation_reason IS NULL";
 
-	_wait_for('copies of the slots',
+	poll('copies of the slots',
 		sub { _ask($self->other($primary), $copies) eq $primary->sql($slots) }
 	);
-	_wait_for(
+	poll(
 		'a synchronous standby',
 		sub { _patronictl($primary, 'list') =~ /Sync Standby *\| streaming/ }
 	);
@@ -306,7 +290,7 @@ sub switch_over
 		'--candidate' => $standby->name);
 
 	croak $output if $output =~ /failed|Error/;
-	_wait_for('the switchover', sub { $self->primary == $standby });
+	poll('the switchover', sub { $self->primary == $standby });
 	return;
 }
 

@@ -34,7 +34,7 @@ use parent 'PostgreSQL::Test::Cluster';
 use Carp;
 use File::Basename          qw(dirname);
 use PostgreSQL::Test::Utils qw(run_command slurp_file);
-use Time::HiRes             qw(sleep time);
+use Retain::Poll;
 
 my $base_conf = <<'EOF';
 track_commit_timestamp = on
@@ -298,22 +298,17 @@ Poll until the query's output is as expected, a string or a pattern, by default
 sub wait_until
 {
 	my ($self, $query, $expected, $dbname) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-	my $nap = 0.01;
 	my ($out, $err);
 
 	$expected //= 't';
-	while (time < $deadline)
-	{
-		(undef, $out, $err) = $self->psql($dbname // 'postgres', $query);
-		return $out
-		  if $err eq ''
-		  && (ref $expected ? $out =~ $expected : $out eq $expected);
-		sleep $nap;
-		$nap *= 1.5 if $nap < 0.1;
-	}
-	croak "timed out waiting for \"$expected\" from: $query\n"
-	  . "last output: $out$err";
+	poll(
+		sub { "\"$expected\" from: $query\nlast output: $out$err" },
+		sub {
+			(undef, $out, $err) = $self->psql($dbname // 'postgres', $query);
+			$err eq ''
+			  && (ref $expected ? $out =~ $expected : $out eq $expected);
+		});
+	return $out;
 }
 
 =pod

@@ -23,8 +23,8 @@ package Retain::Operations::Route;
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util  qw(first uniq);
-use Time::HiRes qw(sleep time);
+use List::Util qw(first uniq);
+use Retain::Poll;
 
 =pod
 
@@ -331,27 +331,25 @@ sub _drain_one
 {
 	my ($self, $subscriber, $lsn, $starts) = @_;
 	my $name = $self->subscription($subscriber);
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+	my $stop;
 
-	while (time < $deadline)
-	{
-		return
-		  if $self->publisher->sql(
-			"SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots
-			 WHERE slot_name = '$name'") eq 't';
+	poll(
+		"subscription $name to catch up with $lsn, or to stop",
+		sub {
+			return 1
+			  if $self->publisher->sql(
+				"SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots
+				 WHERE slot_name = '$name'") eq 't';
 
-		# What an earlier worker met may have been mended since.
-		my $stop = first
-		{
-				 $_->{worker} > $starts
-			  && $_->{subscription} eq $name
-			  && !$self->{skipped}{ $_->{lsn} // '' }
-		} $subscriber->read_log->stops;
-
-		return $stop if $stop;
-		sleep 0.015;
-	}
-	die "subscription $name has neither caught up with $lsn nor stopped\n";
+			# What an earlier worker met may have been mended since.
+			return $stop = first
+			{
+					 $_->{worker} > $starts
+				  && $_->{subscription} eq $name
+				  && !$self->{skipped}{ $_->{lsn} // '' }
+			} $subscriber->read_log->stops;
+		});
+	return $stop // ();
 }
 
 =pod

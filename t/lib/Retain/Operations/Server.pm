@@ -25,7 +25,7 @@ use PostgreSQL::Test::Utils qw(system_or_bail);
 use Retain::Node;
 use Retain::Operations::Log;
 use Retain::Operations::Session;
-use Time::HiRes qw(sleep time);
+use Retain::Poll;
 
 my $conf = <<'EOF';
 log_statement = none
@@ -118,14 +118,8 @@ sub sql
 sub wait_until
 {
 	my ($self, $query) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 
-	until ($self->sql($query) eq 't')
-	{
-		die "$self->{name} timed out waiting for: $query\n"
-		  if time > $deadline;
-		sleep 0.01;
-	}
+	poll("$self->{name}: $query", sub { $self->sql($query) eq 't' });
 	return;
 }
 
@@ -319,15 +313,14 @@ sub _wait_on_standby
 {
 	my ($self, $query, $meanwhile) = @_;
 	my $session = Retain::Operations::Session->new($self->{spare});
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 
-	until ($session->query($query) eq 't')
-	{
-		die "the standby of $self->{name} timed out waiting for: $query\n"
-		  if time > $deadline;
-		$self->sql($meanwhile) if $meanwhile;
-		sleep 0.05;
-	}
+	poll(
+		"the standby of $self->{name}: $query",
+		sub {
+			return 1 if $session->query($query) eq 't';
+			$self->sql($meanwhile) if $meanwhile;
+			return 0;
+		});
 	$session->quit;
 	return;
 }
