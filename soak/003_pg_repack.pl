@@ -8,22 +8,19 @@ use warnings FATAL => 'all';
 
 use PostgreSQL::Test::Utils;
 use Retain::Daemon;
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
 note((run_command([qw(pg_repack --version)]))[0]);
 
 # pg_repack's own tables must not be published.
-my $pair = Retain::TwoWay->create;
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b) = $pair->directions;
+my $group = Retain::Group->create(2);
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE t (id int PRIMARY KEY, v int); CREATE EXTENSION pg_repack');
-$_->subscribe(
-	for => 'TABLE t',
-	with => 'conflict_resolution = last_write_wins, copy_data = off')
-  for $pair->directions;
+$group->subscribe(for => 'TABLE t');
 
 sub repack
 {
@@ -42,10 +39,10 @@ sub repack
 # One node at a time, or a delete could deadlock with the other's being applied.
 sub empty
 {
-	foreach my $node ($pair->nodes)
+	foreach my $node ($group->nodes)
 	{
 		$node->sql('DELETE FROM t');
-		$pair->settle;
+		$group->settle;
 	}
 	return;
 }
@@ -56,8 +53,8 @@ sub fall_behind
 {
 	empty();
 	$node_a->sql('INSERT INTO t SELECT generate_series(1, 3), 0');
-	$pair->settle;
-	$_->wait_until_ready for $pair->directions;
+	$group->settle;
+	$group->wait_until_ready;
 
 	$to_b->stall;
 	$node_a->sql(
@@ -79,10 +76,10 @@ sub is_right
 {
 	my ($name) = @_;
 
-	$pair->settle;
-	is_deeply([ $pair->on_both($rows) ],
+	$group->settle;
+	is_deeply([ $group->on_all($rows) ],
 		[ ($right) x 2 ], "$name: the last writes have won");
-	is_deeply([ $pair->on_both($errors) ], [ '', '' ], "$name: no error");
+	is_deeply([ $group->on_all($errors) ], [ '', '' ], "$name: no error");
 	return;
 }
 
@@ -98,7 +95,7 @@ foreach my $options ([], ['--no-order'])
 
 	# With nothing in flight, there is nothing to forget.
 	fall_behind();
-	$pair->settle;
+	$group->settle;
 	repack(@$options);
 	$to_b->wait_until_ready;
 	is_right("$name while caught up");
@@ -118,7 +115,7 @@ foreach my $options ([], ['--no-order'])
 		"$name behind a backlog: apply stops rather than guess");
 
 	$to_b->alter('SET (accept_retention_gap = true)');
-	$pair->settle;
+	$group->settle;
 	$to_b->wait_until_ready;
 	is($node_b->wait_until($errors, qr/\A(?!.*apply_down)/s),
 		'may_differ|public.t', 'the accepted gap leaves an error');
@@ -126,8 +123,8 @@ foreach my $options ([], ['--no-order'])
 	# Mend the table by writing a's rows again.
 	$node_b->sql('DELETE FROM t WHERE id IN (2, 4)');
 	$node_a->sql('UPDATE t SET v = v');
-	$pair->settle;
-	$node_b->sql("SELECT retain.confirm_equal('sub', 't')");
+	$group->settle;
+	$node_b->sql("SELECT retain.confirm_equal('a_to_b', 't')");
 	is_right('mended');
 }
 
@@ -145,14 +142,14 @@ INSERT INTO t VALUES (:id, 0) ON CONFLICT (id) DO UPDATE SET v = t.v + 1;
 foreach my $round (1 .. 10)
 {
 	$node_a->sql('INSERT INTO t SELECT generate_series(100, 5000), 0');
-	$pair->settle;
+	$group->settle;
 
 	my @loads = map {
 		Retain::Daemon->start(
 			"$PostgreSQL::Test::Utils::log_path/pgbench.log",
 			qw(pgbench --no-vacuum --rate=100 --time=3600),
 			"--file=$script", $_->connstr('postgres'))
-	} $pair->nodes;
+	} $group->nodes;
 
 	$node_b->wait_until('SELECT count(*) > 20 FROM t WHERE id < 100');
 	repack($round % 2 ? () : '--only-indexes');
@@ -160,24 +157,24 @@ foreach my $round (1 .. 10)
 	$_->wait_until(
 		"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'",
 		'0')
-	  for $pair->nodes;
+	  for $group->nodes;
 	$to_b->alter('SET (accept_retention_gap = true)');
-	$pair->settle;
+	$group->settle;
 	$to_b->wait_until_ready;
 
-	my ($on_a, $on_b) = $pair->on_both($rows);
+	my ($on_a, $on_b) = $group->on_all($rows);
 	my $told = $node_b->sql($errors) =~ /^may_differ\|public\.t$/m;
 
 	note $on_a eq $on_b ? 'equal' : 'different',
 	  $told ? ', with an error' : '';
 	ok($on_a eq $on_b || $told,
 		"under load, round $round: the nodes are equal, or there is an error")
-	  or diag map { "$_\n\n" } $pair->on_both(
+	  or diag map { "$_\n\n" } $group->on_all(
 		'SELECT *, pg_xact_commit_timestamp_origin(xmin) FROM t
 		 WHERE id < 100 ORDER BY id');
 
 	empty();
-	$node_b->sql("SELECT retain.confirm_equal('sub', 't')") if $told;
+	$node_b->sql("SELECT retain.confirm_equal('a_to_b', 't')") if $told;
 }
 
 done_testing();

@@ -6,16 +6,17 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Check;
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
 my $down = "finding = 'apply_down'";
 my $working = 'apply_error IS NULL AND apply_down_since IS NULL';
 
-my $two_way =
-  Retain::TwoWay->create(conf => 'logical_decoding_work_mem = 64kB');
-my ($pair, $back) = $two_way->directions;
-my ($pub, $sub) = $pair->nodes;
+my $group =
+  Retain::Group->create(2, conf => 'logical_decoding_work_mem = 64kB');
+my ($pub, $sub) = $group->nodes;
+my $pair = $group->link($pub, $sub);
+my $back = $group->link($sub, $pub);
 
 # Wait until a subscription's workers have been started three more times.
 sub wait_for_retries
@@ -27,19 +28,18 @@ sub wait_for_retries
 	return;
 }
 
-$two_way->on_both(
+$group->on_all(
 	'CREATE ROLE monitor IN ROLE pg_monitor;
 	 CREATE TABLE "T t" (id int PRIMARY KEY, u int UNIQUE)');
-$two_way->subscribe;
-$_->wait_until_ready for $two_way->directions;
+$group->subscribe;
 $pair->wait_for_status("$working AND apply_lag = '0'");
 is(findings($sub, $down), '', 'a working pair has no finding');
 
 # Both directions stuck on a unique conflict
-$two_way->stall;
+$group->stall;
 $pub->sql('INSERT INTO "T t" VALUES (1, 424242)');
 $sub->sql('INSERT INTO "T t" VALUES (2, 424242)');
-$_->release for $two_way->directions;
+$group->release;
 foreach my $node ($pub, $sub)
 {
 	my $command = wait_for_finding($node,
@@ -86,7 +86,7 @@ $filter->unsubscribe;
 # The publisher goes away while nothing happens.
 $pub->stop;
 wait_for_finding($sub,
-	"$down AND object = 'sub' AND detail LIKE '%could not connect%'");
+	"$down AND object = 'a_to_b' AND detail LIKE '%could not connect%'");
 is($pair->status('apply_lag'), '', 'the lag is unknown without a publisher');
 $sub->restart;
 $pair->wait_for_status("apply_error LIKE '%could not connect%'");
@@ -111,7 +111,7 @@ is( $sub->sql(
 	'public."T t"',
 	'disable_on_error is reported at once');
 $sub->restart;
-is(findings($sub, $disabled), 'error|apply_down|sub', 'and after a restart');
+is(findings($sub, $disabled), 'error|apply_down|a_to_b', 'and after a restart');
 $sub->sql('ALTER TABLE "T t" DROP CONSTRAINT small');
 $sub->sql(wait_for_finding($sub, $disabled));
 $pair->catch_up;
@@ -121,7 +121,8 @@ is(findings($sub, $down), '', 'disabling by hand is no error');
 $pair->release;
 
 # A FATAL error, before the worker has read its subscription
-$sub->sql('CREATE ROLE owner SUPERUSER; ALTER SUBSCRIPTION sub OWNER TO owner');
+$sub->sql('CREATE ROLE owner SUPERUSER');
+$pair->alter('OWNER TO owner');
 wait_for_finding($sub, "$down AND detail LIKE '%not permitted to log in'");
 $sub->sql('ALTER ROLE owner LOGIN');
 $pair->wait_for_status($working);

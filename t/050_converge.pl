@@ -13,7 +13,8 @@ use warnings FATAL => 'all';
 use File::Spec;
 use IPC::Run;
 use PostgreSQL::Test::Utils;
-use Retain::TwoWay;
+use Retain::CoarseClock;
+use Retain::Group;
 use Test::More;
 
 my $first = $ENV{CONVERGE_FIRST_SEED} // 1;
@@ -22,16 +23,17 @@ my @tables = qw(wide narrow);
 
 # The widest rows fill the memory for decoding, so that one node streams and the
 # other spills.
-my $pair = Retain::TwoWay->create(
+my $group = Retain::Group->create(
+	2,
 	conf => q(
 log_statement = none
 deadlock_timeout = 50ms
 logical_decoding_work_mem = 64kB
 conflict_retention_min_interval = 10ms
 wal_writer_delay = 20ms));
-my @nodes = $pair->nodes;
+my @nodes = $group->nodes;
 
-$pair->on_both(<<'SQL');
+$group->on_all(<<'SQL');
 CREATE TABLE wide (seed int, id int, val int, body text, PRIMARY KEY (seed, id));
 ALTER TABLE wide REPLICA IDENTITY FULL, ALTER body SET STORAGE EXTERNAL;
 CREATE INDEX ON wide (val);
@@ -88,8 +90,8 @@ BEGIN
   END LOOP;
 END $$;
 SQL
-$pair->subscribe;
-($pair->directions)[1]->alter('SET (streaming = off)');
+$group->subscribe(wait => 0);
+$group->link($nodes[1], $nodes[0])->alter('SET (streaming = off)');
 
 sub in_background
 {
@@ -122,7 +124,7 @@ sub churn
 	my ($batch, %params) = @_;
 	my (@vacuums, @clients);
 
-	$pair->on_both("SELECT setval('progress', 1)");
+	$group->on_all("SELECT setval('progress', 1)");
 	@vacuums = map { in_background($_, -f => $vacuum_script) } @nodes;
 	foreach my $seed (@$batch)
 	{
@@ -176,7 +178,7 @@ sub scenario
 	while (my @batch = splice @left, 0, 10)
 	{
 		churn(\@batch, %params);
-		$pair->settle;
+		$group->settle;
 
 		my @digests = map { digests($_) } @nodes;
 
@@ -186,7 +188,7 @@ sub scenario
 
 		# With many seeds, keep only the rows of the last few.
 		$nodes[0]->sql("DELETE FROM $_") for @left ? @tables : ();
-		$pair->settle if @left;
+		$group->settle if @left;
 	}
 
 	my $log = join '', map { $nodes[$_]->log_since($offsets[$_]) } 0, 1;
@@ -208,7 +210,7 @@ sub scenario
 }
 
 scenario('steady', pace => 0.003);
-scenario('outage', pace => 0.003, midway => sub { $pair->stall });
+scenario('outage', pace => 0.003, midway => sub { $group->stall });
 is( $nodes[0]->sql('SELECT stream_txns > 0 FROM pg_stat_replication_slots'),
 	't', 'the first node has streamed');
 is( $nodes[1]->sql('SELECT spill_txns > 0 FROM pg_stat_replication_slots'),
@@ -227,7 +229,7 @@ $nodes[1]->set_clock(2);
 $nodes[1]->restart;
 scenario('clocks 2 s apart', pace => 0.03);
 
-$pair->use_coarse_clock(0.125, 3);
+Retain::CoarseClock->start(0.125, 3, @nodes);
 scenario('tied commit times', pace => 0);
 isnt(
 	$nodes[1]->sql(

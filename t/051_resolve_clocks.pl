@@ -5,27 +5,31 @@
 use strict;
 use warnings FATAL => 'all';
 
-use Retain::TwoWay;
+use Retain::CoarseClock;
+use Retain::Group;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(clock => 2);
-my ($slow, $fast) = $pair->nodes;
+my $group = Retain::Group->create(2);
+my ($slow, $fast) = $group->nodes;
 my $rows = "SELECT string_agg(id || ':' || v, ' ' ORDER BY id) FROM t";
+
+$fast->set_clock(2);
+$fast->restart;
 
 sub both_have
 {
 	my ($expected, $name) = @_;
 
-	$pair->settle;
-	is_deeply([ $pair->on_both($rows) ], [ ($expected) x 2 ], $name);
+	$group->settle;
+	is_deeply([ $group->on_all($rows) ], [ ($expected) x 2 ], $name);
 	return;
 }
 
 # The first rows bear different times, and the gaps end at different times.
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0)'
 );
-$pair->subscribe;
+$group->subscribe(wait => 0);
 $slow->sql('UPDATE t SET v = 1; INSERT INTO t VALUES (2, 1)');
 both_have('1:1 2:1', 'the first writes of a fresh pair stand');
 
@@ -44,26 +48,25 @@ like(
 	'a long wait is reported');
 
 # A clock that is far off must not wedge the subscription.
-my $back = ($pair->directions)[1];
-
 $fast->set_clock(3600);
 $fast->restart;
 $fast->sql('INSERT INTO t VALUES (3, 0)');
 $slow->wait_until(
 	"SELECT count(*) = 1 FROM pg_stat_activity
 	 WHERE wait_event = 'LogicalApplyClock'");
-$back->stall;
+$group->link($fast, $slow)->stall;
 is($slow->sql($rows), '1:3 2:1', 'a waiting worker can be stopped');
 
-$pair->use_coarse_clock(0.125, 3610);
+my $clock = Retain::CoarseClock->start(0.125, 3610, $group->nodes);
+
 both_have('1:3 2:1 3:0', 'the change arrives once the clock has passed it');
 
 # Every pair of operations, at one and the same time.  The higher node ID wins,
 # though that node writes first.
 $slow->sql('DELETE FROM t; INSERT INTO t SELECT generate_series(1, 4), 0');
-$pair->settle;
-$pair->stall;
-$pair->with_clock_stopped(
+$group->settle;
+$group->stall;
+$clock->while_stopped(
 	sub {
 		$fast->sql(
 			'UPDATE t SET v = 2 WHERE id IN (1, 2); DELETE FROM t WHERE id IN (3, 4);

@@ -5,33 +5,32 @@
 use strict;
 use warnings FATAL => 'all';
 
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
-my $pair = Retain::TwoWay->create;
-my ($first, $second) = $pair->nodes;
+my $group = Retain::Group->create(2);
+my ($first, $second) = $group->nodes;
 
-$pair->on_both(
+$group->on_all(
 	"CREATE TABLE doc (id int PRIMARY KEY, v int, body text);
 	 ALTER TABLE doc REPLICA IDENTITY FULL, ALTER body SET STORAGE EXTERNAL;
 	 INSERT INTO doc SELECT generate_series(1, 3), 0, repeat('o', 5000);
 	 CREATE TABLE narrow (id int PRIMARY KEY, v int);
 	 INSERT INTO narrow VALUES (1, 0)");
-$pair->subscribe;
-$_->wait_until_ready for $pair->directions;
+$group->subscribe;
 
 my $count = 'SELECT count(*) FROM retain.conflicts';
 
-foreach my $direction (($pair->directions) x 2)
+foreach my $link (($group->links) x 2)
 {
-	$direction->on_publisher(
+	$link->on_publisher(
 		'UPDATE doc SET v = v + 1; UPDATE narrow SET v = v + 1');
-	$direction->catch_up;
+	$link->catch_up;
 }
-is_deeply([ $pair->on_both($count) ], [ 0, 0 ],
+is_deeply([ $group->on_all($count) ], [ 0, 0 ],
 	'taking turns is no conflict');
 
-$pair->stall;
+$group->stall;
 $first->sql(
 	"UPDATE doc SET v = 11 WHERE id < 3; DELETE FROM doc WHERE id = 3;
 	 INSERT INTO doc VALUES (4, 11, ''), (5, 11, ''); UPDATE narrow SET v = 11"
@@ -40,7 +39,7 @@ $second->sql(
 	"UPDATE doc SET v = 22 WHERE id IN (1, 3); DELETE FROM doc WHERE id = 2;
 	 INSERT INTO doc VALUES (4, 22, ''), (5, 22, ''); DELETE FROM doc WHERE id = 5;
 	 UPDATE narrow SET v = 22");
-$pair->settle;
+$group->settle;
 
 my $history = q(
 	SELECT relname, key->>'id', conflict_type, outcome, loser->>'v',
@@ -72,16 +71,16 @@ is( $first->sql($history),
 	'and so has the node that wrote them');
 
 # Expiry deletes rows on both nodes, in a database that publishes everything.
-my @offsets = map { $_->log_offset } $pair->nodes;
+my @offsets = map { $_->log_offset } $group->nodes;
 
-foreach my $node ($pair->nodes)
+foreach my $node ($group->nodes)
 {
 	$node->configure('pg_retain.history_duration' => '1s');
 	$node->wait_until(
 		"SELECT pg_stat_get_tuples_deleted('retain._conflict_log'::regclass) > 0"
 	);
 }
-$pair->settle;
+$group->settle;
 unlike($first->log_since($offsets[0]) . $second->log_since($offsets[1]),
 	qr/conflict=|ERROR/, 'pruning the history causes no conflicts');
 

@@ -6,15 +6,16 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Divergence;
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(
+my $group = Retain::Group->create(
+	2,
 	conf => "conflict_retention_min_interval = 10ms\nallow_in_place_tablespaces = on");
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b) = $pair->directions;
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
 
-$pair->on_both(
+$group->on_all(
 	"CREATE TABLESPACE other LOCATION '';
 	 CREATE TABLE t (id int PRIMARY KEY, v int);
 	 CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
@@ -22,7 +23,7 @@ $pair->on_both(
 	 ALTER TABLE p ATTACH PARTITION rest DEFAULT;
 	 ALTER TABLE p REPLICA IDENTITY FULL;
 	 ALTER TABLE rest REPLICA IDENTITY FULL");
-$pair->subscribe;
+$group->subscribe(wait => 0);
 
 # Start with rows 1 and 2, a clean slate and apply stopped.
 sub start_over
@@ -31,9 +32,9 @@ sub start_over
 
 	$_->sql("DELETE FROM $table") for $node_b, $node_a;
 	$node_a->sql("INSERT INTO $table VALUES (1, 0), (2, 0)");
-	$pair->settle;
-	$_->wait_until_ready for $pair->directions;
-	$pair->stall;
+	$group->settle;
+	$group->wait_until_ready;
+	$group->stall;
 	return;
 }
 
@@ -58,15 +59,15 @@ foreach my $command (
 {
 	race('t');
 	$node_b->sql($command);
-	converges($pair, 't', '(1,1)', $command);
+	converges($group, 't', '(1,1)', $command);
 }
 
 # A rewrite stops apply only if it has hidden a later write.
 start_over('t');
 $node_a->sql('INSERT INTO t VALUES (3, 7); UPDATE t SET v = 1 WHERE id = 1');
-$pair->on_both('ALTER TABLE t ALTER id TYPE bigint, ALTER v TYPE bigint');
+$group->on_all('ALTER TABLE t ALTER id TYPE bigint, ALTER v TYPE bigint');
 $node_b->sql('ALTER TABLE t ALTER v TYPE int');
-converges($pair, 't', '(1,1) (2,0) (3,7)', 'rewrites that hide nothing');
+converges($group, 't', '(1,1) (2,0) (3,7)', 'rewrites that hide nothing');
 $node_a->sql('ALTER TABLE t ALTER v TYPE int');
 
 my $rewrite = 'ALTER TABLE t ALTER v TYPE int USING v + 0';
@@ -74,13 +75,13 @@ my $rewrite = 'ALTER TABLE t ALTER v TYPE int USING v + 0';
 race('t');
 $node_b->sql("$rewrite; $rewrite");
 accept_gap($to_b, 'the table was rewritten');
-reports($pair, 'accepted_gap:t', 'a rewrite that hides a delete');
+reports($group, 'accepted_gap:t', 'a rewrite that hides a delete');
 
 start_over('t');
 $node_a->sql('UPDATE t SET v = 1');
 $node_b->sql("BEGIN; $rewrite; UPDATE t SET v = 2; COMMIT");
 accept_gap($to_b, 'the table was rewritten');
-reports($pair, 'accepted_gap:t', 'a write in the rewriting transaction');
+reports($group, 'accepted_gap:t', 'a write in the rewriting transaction');
 
 # What pg_repack does
 sub exchange_files
@@ -100,7 +101,7 @@ $node_b->sql(
 	  . exchange_files('t', 'copy')
 	  . 'DROP TABLE copy; REINDEX TABLE t; COMMIT');
 accept_gap($to_b, "the table's file was replaced");
-reports($pair, 'accepted_gap:t', 'a file that is replaced');
+reports($group, 'accepted_gap:t', 'a file that is replaced');
 
 # It repeats the latest changes on the copy, so deletes get its time too.
 start_over('t');
@@ -115,13 +116,13 @@ $node_b->sql(
 	  . exchange_files('t_pkey', 'copy_pkey')
 	  . 'DROP TABLE copy; COMMIT');
 accept_gap($to_b, "the table's file was replaced");
-reports($pair, 'accepted_gap:t', 'a delete in a file that is replaced');
+reports($group, 'accepted_gap:t', 'a delete in a file that is replaced');
 
 race('t');
 $node_b->sql('CREATE UNIQUE INDEX CONCURRENTLY copy ON t (id);'
 	  . exchange_files('t_pkey', 'copy')
 	  . 'DROP INDEX copy');
-converges($pair, 't', '(1,1)', "a key's file that is replaced");
+converges($group, 't', '(1,1)', "a key's file that is replaced");
 
 # TRUNCATE
 start_over('t');
@@ -130,17 +131,17 @@ $node_a->sql('TRUNCATE t; INSERT INTO t VALUES (4, 0), (5, 0)');
 $node_b->sql(
 	'UPDATE t SET v = 2 WHERE id = 2; INSERT INTO t VALUES (5, 2), (6, 2);
 	 DELETE FROM t WHERE id = 5');
-converges($pair, 't', '(2,2) (4,0) (6,2)', 'a concurrent TRUNCATE');
+converges($group, 't', '(2,2) (4,0) (6,2)', 'a concurrent TRUNCATE');
 
 start_over('p');
 $node_a->sql("TRUNCATE p; INSERT INTO p VALUES (3, 'a')");
 $node_b->sql("TRUNCATE p; INSERT INTO p VALUES (4, 'b')");
 $node_a->sql("INSERT INTO p VALUES (5, 'a')");
-converges($pair, 'p', '(4,b) (5,a)', 'TRUNCATE on both nodes');
+converges($group, 'p', '(4,b) (5,a)', 'TRUNCATE on both nodes');
 
 start_over('p');
 $node_a->sql('TRUNCATE rest');
-reports($pair, 'withheld:p', 'TRUNCATE of a partition, which is not sent');
+reports($group, 'withheld:p', 'TRUNCATE of a partition, which is not sent');
 
 # Partitions
 sub create_low
@@ -152,7 +153,7 @@ start_over('p');
 $node_a->sql("INSERT INTO p VALUES (10, 'a')");
 $node_b->sql("INSERT INTO p VALUES (10, 'b'); DELETE FROM p WHERE id = 10");
 $node_b->sql(create_low());
-converges($pair, 'p', '(1,0) (2,0)',
+converges($group, 'p', '(1,0) (2,0)',
 	'a new partition has the deletes of the default one');
 is( $node_b->sql("SELECT relreplident FROM pg_class WHERE relname = 'low'"),
 	'f', 'and its replica identity');
@@ -160,29 +161,29 @@ is( $node_b->sql("SELECT relreplident FROM pg_class WHERE relname = 'low'"),
 $node_a->sql(create_low());
 start_over('p');
 $node_a->sql("INSERT INTO p VALUES (3, 'a')");
-$pair->on_both(
+$group->on_all(
 	'DROP TABLE low; CREATE TABLE low (LIKE p);
 	 ALTER TABLE p ATTACH PARTITION low FOR VALUES FROM (10) TO (20);
 	 ALTER TABLE p DETACH PARTITION low; DROP TABLE low');
-converges($pair, 'p', '(1,0) (2,0) (3,a)', 'empty partitions come and go');
+converges($group, 'p', '(1,0) (2,0) (3,a)', 'empty partitions come and go');
 
 start_over('p');
 $node_a->sql(create_low() . "INSERT INTO p VALUES (10, 'a')");
 $node_b->sql(
 	'BEGIN;' . create_low() . "COPY low FROM STDIN FREEZE;\n10\tb\n\\.\nCOMMIT;");
-converges($pair, 'p', '(1,0) (2,0) (10,b)', 'COPY FREEZE');
+converges($group, 'p', '(1,0) (2,0) (10,b)', 'COPY FREEZE');
 
 $node_a->sql('ALTER TABLE p DETACH PARTITION low');
-reports($pair, 'partition:p', 'rows leave with a partition');
+reports($group, 'partition:p', 'rows leave with a partition');
 $node_a->sql('ALTER TABLE p ATTACH PARTITION low FOR VALUES FROM (10) TO (20)');
-reports($pair, 'partition:p', 'rows come with a partition');
+reports($group, 'partition:p', 'rows come with a partition');
 
-$pair->stall;
+$group->stall;
 $node_b->sql('DELETE FROM low; DROP TABLE low');
-reports($pair, 'partition:p', 'a tombstone leaves with a partition');
+reports($group, 'partition:p', 'a tombstone leaves with a partition');
 
 $node_b->sql('ALTER TABLE t SET UNLOGGED');
-reports($pair, 'unlogged:t', 'a table that is no longer logged');
+reports($group, 'unlogged:t', 'a table that is no longer logged');
 like(
 	$node_b->sql(
 		"SELECT command FROM retain.check() WHERE severity = 'error'"),

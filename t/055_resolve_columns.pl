@@ -6,28 +6,29 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Divergence;
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(
+my $group = Retain::Group->create(
+	2,
 	conf => "conflict_retention_min_interval = 10ms\nlogical_decoding_work_mem = 64kB");
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b, $to_a) = $pair->directions;
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
+my $to_a = $group->link($node_b, $node_a);
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0);
 	 ALTER TABLE t REPLICA IDENTITY FULL;
 	 CREATE TABLE empty (id int PRIMARY KEY);
 	 CREATE DOMAIN positive AS int CHECK (VALUE > 0)');
-$pair->subscribe;
-$_->wait_until_ready for $pair->directions;
+$group->subscribe;
 
 sub clean_up
 {
-	$pair->settle;
-	$pair->on_both('ALTER TABLE t DROP IF EXISTS c');
+	$group->settle;
+	$group->on_all('ALTER TABLE t DROP IF EXISTS c');
 	$node_a->sql('DELETE FROM t WHERE id > 1; UPDATE t SET v = 0');
-	$pair->settle;
+	$group->settle;
 	return;
 }
 
@@ -49,19 +50,19 @@ add_on_both(
 	'ALTER TABLE t ADD c int DEFAULT 5',
 	'UPDATE t SET v = 1; INSERT INTO t VALUES (2, 0)',
 	'int DEFAULT 2 + 3');
-converges($pair, 't', '(1,1,5) (2,0,5)', 'a constant default');
+converges($group, 't', '(1,1,5) (2,0,5)', 'a constant default');
 
 add_on_both('ALTER TABLE t ADD c int; UPDATE t SET c = 7',
 	'UPDATE t SET v = 1', 'int');
-reports($pair, 'added_column:t', 'a value that the other node never saw');
+reports($group, 'added_column:t', 'a value that the other node never saw');
 
 add_on_both(
 	'ALTER TABLE t ADD c int; ALTER TABLE t ALTER c SET DEFAULT 1',
 	'INSERT INTO t VALUES (2, 0)', 'int');
-reports($pair, 'added_column:t', 'a default that came afterwards');
+reports($group, 'added_column:t', 'a default that came afterwards');
 
 add_on_both('ALTER TABLE t ADD c int DEFAULT 1', 'SELECT', 'int DEFAULT 2');
-reports($pair, 'added_column:t added_column:t', 'different defaults');
+reports($group, 'added_column:t added_column:t', 'different defaults');
 
 foreach my $column (
 	'timestamptz DEFAULT now()',
@@ -69,22 +70,22 @@ foreach my $column (
 	'int GENERATED ALWAYS AS IDENTITY')
 {
 	clean_up();
-	$pair->on_both("ALTER TABLE t ADD c $column");
-	reports($pair, 'added_column:t added_column:t', $column);
+	$group->on_all("ALTER TABLE t ADD c $column");
+	reports($group, 'added_column:t added_column:t', $column);
 }
 
 clean_up();
 $node_a->sql("SET timezone = 'Asia/Tokyo';
 	ALTER TABLE t ADD c timestamptz DEFAULT '2000-01-01 00:00+00'");
-$pair->settle;
+$group->settle;
 $node_b->sql("ALTER TABLE t ADD c timestamptz DEFAULT '2000-01-01 00:00+00'");
-$pair->on_both(
+$group->on_all(
 	'ALTER TABLE empty ADD made timestamptz DEFAULT now(), ADD n positive DEFAULT 1');
-converges($pair, '(SELECT id, extract(year FROM c + \'1 day\') FROM t)',
+converges($group, '(SELECT id, extract(year FROM c + \'1 day\') FROM t)',
 	'(1,2000)', 'defaults that leave no difference');
 
 $node_a->sql('ALTER TABLE t DROP c, ADD c timestamptz');
-reports($pair, 'added_column:t', 'a column that one node adds anew');
+reports($group, 'added_column:t', 'a column that one node adds anew');
 
 # A column that stays local, and one that is taken back in a large transaction
 clean_up();
@@ -92,101 +93,101 @@ $node_a->sql(
 	'ALTER TABLE t ADD c float DEFAULT random(); ALTER TABLE t DROP c;
 	 BEGIN; SAVEPOINT s; ALTER TABLE t ADD c int DEFAULT 1;
 	 INSERT INTO t SELECT generate_series(2, 2000); ROLLBACK TO s; COMMIT');
-$pair->settle;
+$group->settle;
 $node_b->sql('ALTER TABLE t ADD c float DEFAULT random()');
 $node_a->sql('UPDATE t SET v = 1; INSERT INTO t VALUES (2, 0)');
-converges($pair, '(SELECT id, v FROM t)', '(1,1) (2,0)', 'a local column');
+converges($group, '(SELECT id, v FROM t)', '(1,1) (2,0)', 'a local column');
 
 # Names
 clean_up();
-$pair->on_both('ALTER TABLE t RENAME v TO w');
+$group->on_all('ALTER TABLE t RENAME v TO w');
 $node_a->sql('UPDATE t SET w = 1');
-converges($pair, 't', '(1,1)', 'a column that both rename');
+converges($group, 't', '(1,1)', 'a column that both rename');
 
 $to_b->stall;
 $node_a->sql('UPDATE t SET w = 2');
-$pair->on_both('ALTER TABLE t RENAME w TO v');
+$group->on_all('ALTER TABLE t RENAME w TO v');
 $node_b->sql('ALTER TABLE t ADD w int');
-$pair->settle;
+$group->settle;
 $node_b->sql('ALTER TABLE t DROP w');
 $node_a->sql('INSERT INTO t VALUES (2, 0)');
-reports($pair, 'added_column:t', 'a change that went to a stand-in');
+reports($group, 'added_column:t', 'a change that went to a stand-in');
 
-$pair->on_both('ALTER TABLE empty ADD m int');
-$pair->settle;
+$group->on_all('ALTER TABLE empty ADD m int');
+$group->settle;
 $node_a->sql(
 	'ALTER TABLE empty RENAME m TO x; ALTER TABLE empty RENAME n TO m;
 	 ALTER TABLE empty RENAME x TO n');
-reports($pair, 'renamed:empty', 'columns that trade names');
+reports($group, 'renamed:empty', 'columns that trade names');
 
-$pair->stall;
-$pair->on_both(
+$group->stall;
+$group->on_all(
 	'ALTER TABLE t ADD c timestamptz DEFAULT now(); ALTER TABLE t RENAME TO t2');
-reports($pair, 'added_column:t2 added_column:t2', 'a table renamed after ADD');
-$pair->on_both('ALTER TABLE t2 RENAME TO t');
+reports($group, 'added_column:t2 added_column:t2', 'a table renamed after ADD');
+$group->on_all('ALTER TABLE t2 RENAME TO t');
 
 clean_up();
 $node_a->sql('ALTER TABLE t ADD x int DEFAULT 1; ALTER TABLE t RENAME x TO c');
 $node_b->sql('ALTER TABLE t ADD y int DEFAULT 2; ALTER TABLE t RENAME y TO c');
 $node_a->sql('INSERT INTO t VALUES (2, 0)');
-reports($pair, 'added_column:t', 'columns added under two names');
+reports($group, 'added_column:t', 'columns added under two names');
 $node_b->sql('UPDATE t SET v = 0');
-reports($pair, 'added_column:t', 'on the other node too');
+reports($group, 'added_column:t', 'on the other node too');
 
-$pair->on_both(
+$group->on_all(
 	'ALTER TABLE empty ADD g int GENERATED ALWAYS AS (id * 2) STORED, ADD ts timestamp');
 $node_a->sql('ALTER TABLE empty ALTER g DROP EXPRESSION');
 $node_b->sql('INSERT INTO empty VALUES (1)');
-$pair->settle;
+$group->settle;
 $node_b->sql('ALTER TABLE empty ALTER g DROP EXPRESSION; INSERT INTO empty VALUES (2)');
-reports($pair, 'added_column:empty', 'a row that only one node computed');
+reports($group, 'added_column:empty', 'a row that only one node computed');
 
 # Types
 $node_b->configure(timezone => 'America/New_York');
 $to_b->stall;
 $node_a->sql("UPDATE empty SET ts = '2000-01-01'");
-$pair->on_both("SET timezone = 'UTC'; ALTER TABLE empty ALTER ts TYPE timestamptz");
-reports($pair, 'coerced_value:empty', 'a time that is read in another zone');
+$group->on_all("SET timezone = 'UTC'; ALTER TABLE empty ALTER ts TYPE timestamptz");
+reports($group, 'coerced_value:empty', 'a time that is read in another zone');
 
-$pair->on_both(
+$group->on_all(
 	"CREATE DOMAIN wide AS float8; ALTER TABLE empty ADD f wide, ADD s varchar(9);
 	 CREATE DOMAIN digits AS varchar(9) CHECK (VALUE::int > 0)");
 $node_a->sql("UPDATE empty SET f = 0.5, s = 'x1'");
-reports($pair, '', 'a domain on both nodes');
+reports($group, '', 'a domain on both nodes');
 $node_b->sql('ALTER TABLE empty ALTER f TYPE real');
 $node_a->sql('UPDATE empty SET f = 0.123456789012');
-reports($pair, 'coerced_value:empty', 'a domain that is wider than the type here');
+reports($group, 'coerced_value:empty', 'a domain that is wider than the type here');
 $node_a->sql('ALTER TABLE empty ALTER s TYPE digits USING substr(s, 2)');
-reports($pair, 'rewritten_values:empty', 'a type that refuses the old values');
+reports($group, 'rewritten_values:empty', 'a type that refuses the old values');
 
-$pair->on_both("CREATE TYPE mood AS ENUM ('ok'); ALTER TABLE empty ADD e mood[]");
+$group->on_all("CREATE TYPE mood AS ENUM ('ok'); ALTER TABLE empty ADD e mood[]");
 $node_a->sql("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'");
-reports($pair, 'rewritten_values:empty', 'an enum value that is renamed');
+reports($group, 'rewritten_values:empty', 'an enum value that is renamed');
 
 clean_up();
 $node_a->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');
 $node_b->sql('UPDATE t SET v = 7');
-$pair->settle;
+$group->settle;
 $node_b->sql('ALTER TABLE t ALTER v TYPE numeric(9, 2)');
-converges($pair, 't', '(1,7.00)', 'a wider type');
+converges($group, 't', '(1,7.00)', 'a wider type');
 
 $node_a->sql('ALTER TABLE t ALTER v TYPE numeric; UPDATE t SET v = 1.234');
-reports($pair, 'coerced_value:t', 'a value that is rounded');
+reports($group, 'coerced_value:t', 'a value that is rounded');
 
 $node_b->sql(
 	'ALTER TABLE t ALTER v TYPE numeric; UPDATE t SET v = 1;
 	 ALTER TABLE t ALTER v TYPE real');
-$pair->settle;
+$group->settle;
 $node_a->sql('UPDATE t SET v = 1.23456789012');
-reports($pair, 'coerced_value:t', 'a value that does not fit another type');
+reports($group, 'coerced_value:t', 'a value that does not fit another type');
 
 $node_a->sql('ALTER TABLE t ALTER v TYPE real USING v * 2');
-reports($pair, 'rewritten_values:t', 'values that ALTER TABLE computes');
+reports($group, 'rewritten_values:t', 'values that ALTER TABLE computes');
 
 $node_a->sql(
 	"SELECT pg_logical_emit_message(true, 'pg_retain', m)
 	 FROM unnest('{\"\", x, \"\\\\x5554463800ff00\"}'::bytea[]) m;
 	 UPDATE t SET v = 3");
-converges($pair, 't', '(1,3)', 'messages that make no sense are ignored');
+converges($group, 't', '(1,3)', 'messages that make no sense are ignored');
 
 done_testing();

@@ -6,21 +6,20 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Divergence;
-use Retain::TwoWay;
+use Retain::Group;
+use Retain::Pair;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b, $to_a) = $pair->directions;
+my $group =
+  Retain::Group->create(2, conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
 my $odd = qq{"t'\n;x"};
 
-$pair->on_both(
+$group->on_all(
 	"CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0);
 	 CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE $odd (id int PRIMARY KEY)");
-$_->subscribe(
-	for => "TABLE t, u, $odd",
-	with => 'conflict_resolution = last_write_wins, copy_data = off')
-  for $pair->directions;
+$group->subscribe(for => "TABLE t, u, $odd");
 
 # Each restriction is lifted again before the subscriber hears of it.
 my %restrictions = (
@@ -33,57 +32,57 @@ foreach my $name (sort keys %restrictions)
 {
 	$to_b->stall;
 	$node_a->sql(
-		"ALTER PUBLICATION sub $restrictions{$name}; UPDATE t SET v = v + 1;
-		 ALTER PUBLICATION sub SET TABLE t, u, $odd;
-		 ALTER PUBLICATION sub SET (publish = 'insert, update, delete, truncate')");
-	reports($pair, 'withheld:t', $name);
+		"ALTER PUBLICATION a_to_b $restrictions{$name}; UPDATE t SET v = v + 1;
+		 ALTER PUBLICATION a_to_b SET TABLE t, u, $odd;
+		 ALTER PUBLICATION a_to_b SET (publish = 'insert, update, delete, truncate')");
+	reports($group, 'withheld:t', $name);
 }
 
 $node_a->sql(
 	'CREATE TABLE private (id int); INSERT INTO private VALUES (1);
 	 UPDATE t SET v = 0');
-converges($pair, 't', '(1,0)', 'a table that is not subscribed is no matter');
+converges($group, 't', '(1,0)', 'a table that is not subscribed is no matter');
 
-$pair->on_both('CREATE TABLE late (id int PRIMARY KEY)');
-$node_a->sql('ALTER PUBLICATION sub ADD TABLE late; INSERT INTO late VALUES (1)');
-reports($pair, 'unsubscribed:late', 'unless it is published');
+$group->on_all('CREATE TABLE late (id int PRIMARY KEY)');
+$node_a->sql('ALTER PUBLICATION a_to_b ADD TABLE late; INSERT INTO late VALUES (1)');
+reports($group, 'unsubscribed:late', 'unless it is published');
 $node_a->sql('INSERT INTO late VALUES (2)');
-$pair->settle;
+$group->settle;
 $to_b->refresh;
-is( rows($node_b, 'late') . $node_b->sql('TABLE retain.divergences'),
+is( $node_b->rows('late') . $node_b->sql('TABLE retain.divergences'),
 	'(1) (2)', 'a copy makes up for that');
 
-$pair->on_both('CREATE TABLE early (id int PRIMARY KEY)');
-$node_a->sql('INSERT INTO early VALUES (1); ALTER PUBLICATION sub ADD TABLE early');
-$pair->settle;
+$group->on_all('CREATE TABLE early (id int PRIMARY KEY)');
+$node_a->sql('INSERT INTO early VALUES (1); ALTER PUBLICATION a_to_b ADD TABLE early');
+$group->settle;
 $to_b->refresh('copy_data = off');
-reports($pair, 'unsubscribed:early', 'rows from before it was published');
-$node_b->sql("ALTER PUBLICATION $to_a->{name} ADD TABLE early");
-$node_a->sql('ALTER PUBLICATION sub DROP TABLE early');
+reports($group, 'unsubscribed:early', 'rows from before it was published');
+$node_b->sql("ALTER PUBLICATION b_to_a ADD TABLE early");
+$node_a->sql('ALTER PUBLICATION a_to_b DROP TABLE early');
 $to_b->refresh;
-reports($pair, 'unsubscribed:early', 'a table that goes on in one direction');
-$pair->on_both('DROP TABLE early');
+reports($group, 'unsubscribed:early', 'a table that goes on in one direction');
+$group->on_all('DROP TABLE early');
 
-$node_a->sql('ALTER PUBLICATION sub DROP TABLE late');
+$node_a->sql('ALTER PUBLICATION a_to_b DROP TABLE late');
 $to_b->refresh;
 $node_a->sql('DELETE FROM late WHERE id = 1');
 $to_b->catch_up;
-$node_a->sql('ALTER PUBLICATION sub ADD TABLE late');
+$node_a->sql('ALTER PUBLICATION a_to_b ADD TABLE late');
 $to_b->refresh('copy_data = off');
-reports($pair, 'unsubscribed:late', 'a table that leaves and comes back');
+reports($group, 'unsubscribed:late', 'a table that leaves and comes back');
 
 # Both nodes put another table in its place, while a change is on its way.
 $to_b->stall;
 $node_a->sql('INSERT INTO late VALUES (3)');
-$pair->on_both(
+$group->on_all(
 	'ALTER TABLE late RENAME TO former; ALTER TABLE u RENAME TO late;
 	 ALTER TABLE former RENAME TO u');
-reports($pair, 'renamed:late renamed:u', 'tables that trade names');
-$pair->on_both(
+reports($group, 'renamed:late renamed:u', 'tables that trade names');
+$group->on_all(
 	'ALTER TABLE late RENAME TO former; ALTER TABLE u RENAME TO late;
 	 ALTER TABLE former RENAME TO u');
 $node_a->sql('DELETE FROM late; INSERT INTO u VALUES (3); DELETE FROM u');
-reports($pair, 'renamed:u', 'and trade them back');
+reports($group, 'renamed:u', 'and trade them back');
 
 # Skipping
 $node_b->sql('ALTER TABLE u ADD CONSTRAINT small CHECK (id < 9)');
@@ -91,8 +90,8 @@ $node_a->sql("BEGIN; INSERT INTO u VALUES (9); TRUNCATE $odd; COMMIT");
 $node_b->sql(
 	$node_b->wait_until(
 		"SELECT command FROM retain.check('0') WHERE finding = 'apply_down'",
-		qr/SKIP/) =~ /^-- (ALTER SUBSCRIPTION sub SKIP.*)/m);
-$pair->settle;
+		qr/SKIP/) =~ /^-- (ALTER SUBSCRIPTION a_to_b SKIP.*)/m);
+$group->settle;
 
 $node_b->crash;
 is( $node_b->sql(
@@ -101,19 +100,19 @@ is( $node_b->sql(
 	'a skipped transaction names its tables, also after a crash');
 like(
 	$node_b->error(
-		"CREATE ROLE nobody; SET ROLE nobody; SELECT retain.confirm_equal('sub')"),
-	qr/must be owner of subscription sub/,
+		"CREATE ROLE nobody; SET ROLE nobody; SELECT retain.confirm_equal('a_to_b')"),
+	qr/must be owner of subscription a_to_b/,
 	'only the owner can dismiss that');
-is($node_b->sql("SELECT retain.confirm_equal('sub', 'u')"), 1, 'by table');
-is($node_b->sql("SELECT retain.confirm_equal('sub')"), 1, 'or altogether');
+is($node_b->sql("SELECT retain.confirm_equal('a_to_b', 'u')"), 1, 'by table');
+is($node_b->sql("SELECT retain.confirm_equal('a_to_b')"), 1, 'or altogether');
 
 $to_b->stall;
 $node_a->sql('UPDATE t SET v = 1');
 $node_b->sql(
 	sprintf "SELECT pg_replication_origin_advance('pg_' || oid, '%s') FROM pg_subscription;
-			 SELECT retain.confirm_equal('sub', c) FROM unnest(ARRAY['late', \$\$$odd\$\$]) c",
+			 SELECT retain.confirm_equal('a_to_b', c) FROM unnest(ARRAY['late', \$\$$odd\$\$]) c",
 	$node_a->lsn('flush'));
-reports($pair, 'skipped:t skipped:u', 'so is moving the origin');
+reports($group, 'skipped:t skipped:u', 'so is moving the origin');
 
 like(
 	$node_b->error(
@@ -127,12 +126,12 @@ $node_b->sql(
 	 SELECT pg_replication_origin_session_setup('other');
 	 BEGIN; INSERT INTO u VALUES (1); ROLLBACK;
 	 BEGIN; SAVEPOINT s; TRUNCATE u; ROLLBACK TO s; UPDATE t SET v = 2; COMMIT");
-reports($pair, 'third_node:t', 'a write under another origin');
+reports($group, 'third_node:t', 'a write under another origin');
 
 $node_b->sql(
 	"BEGIN; INSERT INTO u VALUES (2);
 	 SELECT pg_replication_origin_session_setup('other'); COMMIT");
-reports($pair, 'third_node:u', 'also if that is set up afterwards');
+reports($group, 'third_node:u', 'also if that is set up afterwards');
 
 my %triggers = (
 	'changes the row' => [ 'NEW.v = 9; RETURN NEW', 'trigger:t' ],
@@ -152,7 +151,7 @@ foreach my $name (sort keys %triggers)
 		'INSERT INTO t SELECT max(id) + 1, 0 FROM t')
 	{
 		$node_a->sql($write);
-		reports($pair, $triggers{$name}[1], "a trigger that $name: $write");
+		reports($group, $triggers{$name}[1], "a trigger that $name: $write");
 	}
 }
 
@@ -167,7 +166,7 @@ $node_c->sql('CREATE TABLE u (id int PRIMARY KEY)');
 $from_c->subscribe(with => 'copy_data = off');
 $node_c->sql('INSERT INTO u VALUES (3)');
 $from_c->catch_up;
-reports($pair, 'third_node:u', 'the rows of a third node');
+reports($group, 'third_node:u', 'the rows of a third node');
 $from_c->unsubscribe;
 
 $from_c->reversed(name => 'ring')->subscribe(

@@ -8,17 +8,19 @@ use warnings FATAL => 'all';
 use File::Path qw(rmtree);
 use PostgreSQL::Test::RecursiveCopy;
 use Retain::Divergence;
-use Retain::TwoWay;
+use Retain::Group;
+use Retain::Pair;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b, $to_a) = $pair->directions;
+my $group =
+  Retain::Group->create(2, conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
+my $to_a = $group->link($node_b, $node_a);
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1), (2)');
-$pair->subscribe;
-$_->wait_until_ready for $pair->directions;
+$group->subscribe;
 
 # Each node has confirmed all of the other's WAL, and neither writes more.
 sub come_to_rest
@@ -32,20 +34,20 @@ sub come_to_rest
 	{
 		return 1 if $before eq $after;
 		($before, $after) =
-		  ($after, join ' ', map { $_->wait_until($confirmed, qr/./) } $pair->nodes);
+		  ($after, join ' ', map { $_->wait_until($confirmed, qr/./) } $group->nodes);
 	}
 	return 0;
 }
 
 ok(come_to_rest(), 'confirming positions comes to an end');
-foreach my $node ($pair->nodes)
+foreach my $node ($group->nodes)
 {
 	$node->crash;
-	$pair->settle;
+	$group->settle;
 	come_to_rest();
 	$node->restart;
 }
-converges($pair, 't', '(1,) (2,)', 'a slot that is rightly ahead is no loss');
+converges($group, 't', '(1,) (2,)', 'a slot that is rightly ahead is no loss');
 
 # Run the code with b's data as they are, and then put those back.
 sub restore_after
@@ -70,17 +72,17 @@ restore_after(
 	sub {
 		$node_a->sql('DELETE FROM t WHERE id = 1');
 		$node_b->sql('INSERT INTO t VALUES (3)');
-		$pair->settle;
+		$group->settle;
 		come_to_rest();
 	});
 $node_a->sql('INSERT INTO t VALUES (4)');
 $node_b->sql('INSERT INTO t VALUES (5)');
 accept_gap($to_a, 'the subscription changed');
 reports(
-	$pair,
+	$group,
 	'accepted_gap:t publisher_rewound:t stream_skipped:t',
 	'a restored node lacks what it had sent and confirmed');
-is( rows($node_a, 't'),
+is( $node_a->rows('t'),
 	'(2,) (3,) (4,) (5,)',
 	'what it writes afterwards is not passed over');
 
@@ -93,38 +95,39 @@ restore_after(
 	});
 $node_b->sql(
 	'SELECT pg_current_xact_id();' x 20 . 'SELECT pg_switch_wal(); CHECKPOINT');
-reports($pair, 'publisher_rewound:t', 'a loss that no position shows');
+reports($group, 'publisher_rewound:t', 'a loss that no position shows');
 
 sub replace_slot
 {
-	my ($direction, $meanwhile) = @_;
-	my ($publisher) = $direction->nodes;
+	my ($link, $meanwhile) = @_;
+	my ($publisher) = $link->nodes;
 
-	$direction->stall;
+	$link->stall;
 	$publisher->wait_until(
-		"SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'sub'");
+		"SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'a_to_b'");
 	$publisher->sql($meanwhile);
-	$direction->release;
-	$direction->catch_up;
+	$link->release;
+	$link->catch_up;
 	return;
 }
 
-my $new_slot = "SELECT pg_drop_replication_slot('sub'); DELETE FROM t;
-	SELECT pg_create_logical_replication_slot('sub', 'pgoutput')";
+my $new_slot = "SELECT pg_drop_replication_slot('a_to_b'); DELETE FROM t;
+	SELECT pg_create_logical_replication_slot('a_to_b', 'pgoutput')";
 
 replace_slot($to_b, $new_slot);
-reports($pair, 'stream_skipped:t', 'a slot that is made anew');
+reports($group, 'stream_skipped:t', 'a slot that is made anew');
 replace_slot($to_b,
 	"INSERT INTO t VALUES (7);
-	 SELECT pg_replication_slot_advance('sub', pg_current_wal_lsn())");
-reports($pair, 'stream_skipped:t', 'a slot that is advanced');
+	 SELECT pg_replication_slot_advance('a_to_b', pg_current_wal_lsn())");
+reports($group, 'stream_skipped:t', 'a slot that is advanced');
 $node_b->restart;
-reports($pair, '', 'each loss is reported once');
+reports($group, '', 'each loss is reported once');
 
 foreach my $version (Retain::Node::stock_versions())
 {
 	my $one_way = Retain::Pair->create(
 		prefix => "v$version",
+		name => 'a_to_b',
 		publisher => { stock => $version });
 	my ($pub, $sub) = $one_way->nodes;
 	my $causes = 'SELECT cause FROM retain.divergences';
@@ -132,7 +135,7 @@ foreach my $version (Retain::Node::stock_versions())
 	$one_way->on_both('CREATE TABLE t (id int PRIMARY KEY)');
 	$one_way->subscribe;
 	$pub->sql('INSERT INTO t VALUES (1); CREATE TABLE other ()');
-	$pub->wait_for_catchup('sub', 'flush', $pub->lsn('flush'));
+	$pub->wait_for_catchup('a_to_b', 'flush', $pub->lsn('flush'));
 	$_->crash for $sub, $pub;
 	$one_way->catch_up;
 	is($sub->sql($causes), '', "$version: crashes lose nothing");
@@ -150,15 +153,15 @@ foreach my $version (Retain::Node::stock_versions())
 		  or die "cannot restore: $!";
 		$pub->start;
 		$pub->sql(
-			"$wal SELECT pg_create_logical_replication_slot('sub', 'pgoutput')");
+			"$wal SELECT pg_create_logical_replication_slot('a_to_b', 'pgoutput')");
 		$one_way->release;
 		$one_way->catch_up;
 	};
 
-	$sub->sql("SELECT retain.confirm_equal('sub')");
+	$sub->sql("SELECT retain.confirm_equal('a_to_b')");
 	$pub->backup('backup');
 	$pub->sql('INSERT INTO t VALUES (2);' . $wal x 3);
-	$pub->wait_for_catchup('sub', 'flush', $pub->lsn('flush'));
+	$pub->wait_for_catchup('a_to_b', 'flush', $pub->lsn('flush'));
 	$restore->();
 	is($sub->sql($causes), 'publisher_rewound', "$version: so does a restore");
 

@@ -8,18 +8,18 @@ use warnings FATAL => 'all';
 use File::Copy qw(copy);
 use File::Path qw(rmtree);
 use Retain::Divergence;
+use Retain::Group;
 use Retain::Poll;
-use Retain::TwoWay;
 use Test::More;
 
-my $pair = Retain::TwoWay->create(conf => 'conflict_retention_min_interval = 10ms');
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b, $to_a) = $pair->directions;
+my $group =
+  Retain::Group->create(2, conf => 'conflict_retention_min_interval = 10ms');
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
+my $to_a = $group->link($node_b, $node_a);
 
-$pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
-$_->subscribe(with =>
-	  'conflict_resolution = last_write_wins, copy_data = off, failover')
-  for $pair->directions;
+$group->on_all('CREATE TABLE t (id int PRIMARY KEY, v int)');
+$group->subscribe(for => 'ALL TABLES', with => 'failover');
 
 my $standbys = 0;
 
@@ -74,7 +74,7 @@ sub fails_over
 	my ($name, $stop, $start) = @_;
 
 	$node_a->sql('DELETE FROM t; INSERT INTO t VALUES (1, 0)');
-	$pair->settle;
+	$group->settle;
 	$to_b->stall;
 	$node_a->sql('UPDATE t SET v = 1');
 	$node_b->sql('DELETE FROM t; VACUUM t');
@@ -88,7 +88,7 @@ sub fails_over
 	$node_b->sql('VACUUM t');
 	is($to_b->status('horizon_xid, incomplete_since'),
 		"$horizon|", "$name: the same horizon, and no gap");
-	converges($pair, 't', '(2,0)', "$name: apply goes on");
+	converges($group, 't', '(2,0)', "$name: apply goes on");
 	return;
 }
 
@@ -115,13 +115,13 @@ $standby = new_standby();
 # With a synchronous standby, a position is confirmed only once that has it.
 $node_b->configure(synchronous_standby_names => $standby->name);
 $to_b->alter('SET (synchronous_commit = on)');
-$pair->settle;
+$group->settle;
 $standby->stop;
 $node_a->sql('CREATE TABLE local ()');
 
 my $lsn = $node_a->lsn('flush');
 
-$node_a->wait_for_catchup('sub', 'write', $lsn);
+$node_a->wait_for_catchup('a_to_b', 'write', $lsn);
 
 my $received = $node_a->sql('SELECT now()');
 
@@ -132,7 +132,7 @@ is( $node_a->wait_until(
 	't',
 	'no position is confirmed that a synchronous standby lacks');
 $standby->start;
-$node_a->wait_for_catchup('sub', 'flush', $lsn);
+$node_a->wait_for_catchup('a_to_b', 'flush', $lsn);
 
 # If each node names the other instead, they do not wait for each other.
 $to_a->alter('SET (synchronous_commit = on)');
@@ -143,8 +143,8 @@ $lsn = $node_a->lsn('flush');
 ok( $node_a->wait_until(
 		"SELECT flush_lsn >= '$lsn' FROM pg_stat_replication"),
 	'nodes that are synchronous to each other');
-$_->configure(synchronous_standby_names => '') for $pair->nodes;
-$_->alter('SET (synchronous_commit = off)') for $pair->directions;
+$_->configure(synchronous_standby_names => '') for $group->nodes;
+$_->alter('SET (synchronous_commit = off)') for $group->links;
 fails_over(
 	'a killed primary',
 	sub {
@@ -182,7 +182,7 @@ $session->quit;
 $node_b->stop;
 $node_b->backup_fs_cold('early');
 $node_b->start;
-$pair->settle;
+$group->settle;
 $to_b->wait_for_horizon;
 $restored = Retain::Node->new('copied');
 $restored->init_from_backup($node_b, 'early');
@@ -200,17 +200,17 @@ $standby = new_standby();
 $standby->stop;
 $node_a->sql('INSERT INTO t VALUES (3, 0)');
 $node_b->sql('INSERT INTO t VALUES (4, 0)');
-$pair->settle;
-$node_a->wait_for_catchup('sub', 'flush', $node_a->lsn('flush'));
+$group->settle;
+$node_a->wait_for_catchup('a_to_b', 'flush', $node_a->lsn('flush'));
 $node_b->stop('immediate');
 $standby->start;
 take_over($standby);
 $node_b->sql('INSERT INTO t VALUES (5, 0)');
 reports(
-	$pair,
+	$group,
 	'publisher_rewound:t stream_skipped:t',
 	'a standby that lacks changes');
-is(rows($node_a, 't'), '(3,0) (4,0) (5,0)', 'its new ones are applied');
+is($node_a->rows('t'), '(3,0) (4,0) (5,0)', 'its new ones are applied');
 
 # The primary goes on without logging its horizons, so the standby's are void.
 SKIP:
@@ -220,7 +220,7 @@ SKIP:
 	skip 'no stock PostgreSQL 18', 1 unless $stock;
 
 	$standby = new_standby();
-	$pair->stall;
+	$group->stall;
 	$node_b->stop;
 	$node_b->adjust_conf('postgresql.conf', $_, undef)
 	  for qw(shared_preload_libraries conflict_node_id conflict_retention_min_interval);

@@ -6,15 +6,16 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Divergence;
-use Retain::TwoWay;
+use Retain::Group;
 use Test::More;
 
-my $pair = Retain::TwoWay->create;
-my ($node_a, $node_b) = $pair->nodes;
-my ($to_b, $to_a) = $pair->directions;
+my $group = Retain::Group->create(2);
+my ($node_a, $node_b) = $group->nodes;
+my $to_b = $group->link($node_a, $node_b);
+my $to_a = $group->link($node_b, $node_a);
 my $resolve = 'conflict_resolution = last_write_wins';
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE t (id int PRIMARY KEY, v text, n int GENERATED ALWAYS AS (length(v)) STORED);
 	 ALTER TABLE t REPLICA IDENTITY FULL;
 	 CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id);
@@ -22,21 +23,21 @@ $pair->on_both(
 $_->subscribe(
 	for => 'ALL TABLES WITH (publish_via_partition_root)',
 	with => 'copy_data = off')
-  for $pair->directions;
+  for $group->links;
 
-my $turn_on = "ALTER SUBSCRIPTION sub SET ($resolve)";
+my $turn_on = "ALTER SUBSCRIPTION a_to_b SET ($resolve)";
 
 like(
 	$node_b->error($turn_on),
 	qr/a generated column that is not published/,
 	'a table that could not be updated is refused');
-$node_a->sql('ALTER PUBLICATION sub SET (publish_generated_columns = stored)');
+$node_a->sql('ALTER PUBLICATION a_to_b SET (publish_generated_columns = stored)');
 like(
 	$node_b->error($turn_on),
 	qr/ERROR: .*\n.*generated/,
 	'and one that apply could not write to');
-$node_a->sql('ALTER PUBLICATION sub SET (publish_generated_columns = none)');
-$pair->on_both('ALTER TABLE t ALTER n DROP EXPRESSION');
+$node_a->sql('ALTER PUBLICATION a_to_b SET (publish_generated_columns = none)');
+$group->on_all('ALTER TABLE t ALTER n DROP EXPRESSION');
 
 my $errors = "SELECT detail FROM retain.check() WHERE severity = 'error'";
 
@@ -47,35 +48,35 @@ like(
 	qr/The publisher subscribes to table public.t without last write wins/,
 	'a pair in which one node resolves is an error');
 $to_a->alter("SET ($resolve)");
-$pair->settle;
+$group->settle;
 is($node_b->sql($errors), '', 'until both do');
-$_->wait_until_ready for $pair->directions;
+$group->wait_until_ready;
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE one PARTITION OF p FOR VALUES IN (1);
 	 CREATE TABLE two PARTITION OF p FOR VALUES IN (2);
 	 ALTER TABLE two REPLICA IDENTITY DEFAULT');
 $node_b->restart;
 $node_a->sql("INSERT INTO t VALUES (1, 'a', 1)");
-converges($pair, 't', '(1,a,1)', 'a partition without FULL stops no other table');
+converges($group, 't', '(1,a,1)', 'a partition without FULL stops no other table');
 like($node_b->sql($errors), qr/public.two/, 'but is an error');
-$pair->on_both('ALTER TABLE two REPLICA IDENTITY FULL');
+$group->on_all('ALTER TABLE two REPLICA IDENTITY FULL');
 
 my $offset = $node_b->log_offset;
 
-$pair->on_both('ALTER TABLE t ALTER id TYPE bigint');
+$group->on_all('ALTER TABLE t ALTER id TYPE bigint');
 $node_a->sql('UPDATE t SET n = 2');
-converges($pair, 't', '(1,a,2)', 'a key that changes its type on both nodes');
+converges($group, 't', '(1,a,2)', 'a key that changes its type on both nodes');
 ok(!$node_b->log_contains(qr/ERROR:/, $offset), 'causes no error');
 
 # Partitions that are published one by one are tables that can come and go.
-$pair->settle;
+$group->settle;
 $_->on_publisher(
 	"ALTER PUBLICATION $_->{name} SET (publish_via_partition_root = off)")
-  for $pair->directions;
-$_->refresh('copy_data = off') for $pair->directions;
+  for $group->links;
+$_->refresh('copy_data = off') for $group->links;
 $_->on_subscriber("SELECT retain.confirm_equal('$_->{name}')")
-  for $pair->directions;
+  for $group->links;
 
 foreach my $case (
 	[ 'ALTER TABLE p DETACH PARTITION one', $node_a, 'partition on the publisher' ],
@@ -87,22 +88,22 @@ foreach my $case (
 	$node_a->sql($command);
 	like($node->sql($errors), qr/$problem/, "$command on one node");
 	$node_b->sql($command);
-	$_->refresh('copy_data = off') for $pair->directions;
-	is(join('', $pair->on_both($errors)), '', 'and on both');
+	$_->refresh('copy_data = off') for $group->links;
+	is(join('', $group->on_all($errors)), '', 'and on both');
 }
 
 $node_a->sql("CREATE TABLE four (LIKE p); INSERT INTO four VALUES (4, 'a')");
 $node_b->sql('CREATE TABLE four (LIKE p)');
-$pair->on_both('ALTER TABLE p ATTACH PARTITION four FOR VALUES IN (4)');
-$_->refresh('copy_data = off') for $pair->directions;
-$pair->settle;
+$group->on_all('ALTER TABLE p ATTACH PARTITION four FOR VALUES IN (4)');
+$_->refresh('copy_data = off') for $group->links;
+$group->settle;
 is($node_a->sql('SELECT cause, relid FROM retain.divergences'),
 	'unsubscribed|four', 'a partition that brings its rows');
-$pair->on_both('DROP TABLE four');
+$group->on_all('DROP TABLE four');
 
-$pair->on_both(
+$group->on_all(
 	'CREATE TABLE g (id int PRIMARY KEY, n int GENERATED ALWAYS AS (id * 2) STORED)');
-$_->refresh('copy_data = off') for $pair->directions;
+$_->refresh('copy_data = off') for $group->links;
 is($node_b->sql($errors), '', 'generated columns that are alike');
 $node_a->sql('ALTER TABLE g ALTER n SET EXPRESSION AS (id * 3)');
 like($node_b->sql($errors), qr/by another expression/, 'and that are not');
@@ -110,8 +111,8 @@ like($node_b->sql($errors), qr/by another expression/, 'and that are not');
 $node_a->sql('DROP TABLE g; CREATE TABLE g (id int PRIMARY KEY)');
 like($node_b->sql($errors), qr/another table in the place of public.g/,
 	'a table that is made anew');
-$_->refresh('copy_data = off') for $pair->directions;
-reports($pair, 'renamed:g', 'which a refresh puts on record');
+$_->refresh('copy_data = off') for $group->links;
+reports($group, 'renamed:g', 'which a refresh puts on record');
 
 $to_a->alter('DISABLE');
 $node_a->sql("DROP SUBSCRIPTION $to_a->{name}");
@@ -126,7 +127,7 @@ is( $node_a->sql(
 # A new subscription gets the number of a dropped one's origin.
 my $one_way = $to_b->another(name => 'one_way', db => 'other');
 
-$_->sql('CREATE DATABASE other') for $pair->nodes;
+$_->sql('CREATE DATABASE other') for $group->nodes;
 $one_way->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
 $one_way->subscribe;
 $one_way->on_publisher('INSERT INTO t VALUES (1, 0)');

@@ -5,11 +5,11 @@
 
 =head1 NAME
 
-Retain::Divergence - test that a pair ends equal, or says why it may not
+Retain::Divergence - test that a group ends equal, or says why it may not
 
 =head1 DESCRIPTION
 
-These work on a Retain::TwoWay.  Each first ends any stall and lets both nodes
+These work on a Retain::Group.  Each first ends any stall and lets all nodes
 catch up.
 
 =over
@@ -24,58 +24,42 @@ use warnings FATAL => 'all';
 use Exporter 'import';
 use Test::More;
 
-our @EXPORT = qw(rows converges reports accept_gap);
+our @EXPORT = qw(converges reports accept_gap);
 
 sub _errors
 {
-	my ($pair) = @_;
+	my ($group) = @_;
 
-	return join ' ', grep { length } $pair->on_both(
+	return join ' ', grep { length } $group->on_all(
 		"SELECT string_agg(cause || ':' || relid, ' ' ORDER BY cause, relid::text)
 		 FROM retain.divergences");
 }
 
 =pod
 
-=item rows(node, table)
+=item converges(group, table, rows, test_name)
 
-The table's rows, as one line.
-
-=cut
-
-sub rows
-{
-	my ($node, $table) = @_;
-
-	return $node->sql(
-		"SELECT string_agg(r::text, ' ' ORDER BY r.id) FROM $table r");
-}
-
-=pod
-
-=item converges(pair, table, rows, test_name)
-
-Test that both nodes have these rows, and that neither reports a divergence.
+Test that all nodes have these rows, and that none reports a divergence.
 
 =cut
 
 sub converges
 {
-	my ($pair, $table, $rows, $name) = @_;
+	my ($group, $table, $rows, $name) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	$pair->settle;
-	is_deeply([ (map { rows($_, $table) } $pair->nodes), _errors($pair) ],
-		[ $rows, $rows, '' ], $name);
+	$group->settle;
+	is_deeply([ $group->rows($table), _errors($group) ],
+		[ (map { $rows } $group->nodes), '' ], $name);
 	return;
 }
 
 =pod
 
-=item reports(pair, divergences, test_name)
+=item reports(group, divergences, test_name)
 
-Test that the first node and then the second have these divergences, each as
+Test that the nodes, in their order, have these divergences, each as
 "cause:table", and that they are errors of retain.check().  Then dismiss them
 with the commands that it offers.
 
@@ -83,43 +67,43 @@ with the commands that it offers.
 
 sub reports
 {
-	my ($pair, $expected, $name) = @_;
+	my ($group, $expected, $name) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	$pair->settle;
+	$group->settle;
 
-	my $found = _errors($pair);
+	my $found = _errors($group);
 
-	foreach my $node ($pair->nodes)
+	foreach my $node ($group->nodes)
 	{
 		$node->sql($_) for $node->sql(
 			"SELECT command FROM retain.check()
 			 WHERE severity = 'error' AND finding = 'may_differ'") =~
 		  /^-- (SELECT retain\.confirm_equal.*)/mg;
 	}
-	is_deeply([ $found, _errors($pair) ], [ $expected, '' ], $name);
+	is_deeply([ $found, _errors($group) ], [ $expected, '' ], $name);
 	return;
 }
 
 =pod
 
-=item accept_gap(direction, cause)
+=item accept_gap(link, cause)
 
-Release one direction, wait until its apply stops for that cause, and accept
+Release one link, wait until its apply stops for that cause, and accept
 the gap.
 
 =cut
 
 sub accept_gap
 {
-	my ($direction, $cause) = @_;
-	my (undef, $node) = $direction->nodes;
+	my ($link, $cause) = @_;
+	my (undef, $node) = $link->nodes;
 	my $offset = $node->log_offset;
 
-	$direction->release;
+	$link->release;
 	$node->wait_for_log(qr/ERROR:  cannot tell .*\n.*because $cause/, $offset);
-	$direction->alter('SET (accept_retention_gap = true)');
+	$link->alter('SET (accept_retention_gap = true)');
 	return;
 }
 

@@ -17,7 +17,7 @@ Retain::Node - a PostgreSQL::Test::Cluster that is ready to publish and retain
 
 =head1 DESCRIPTION
 
-Most tests want two nodes, and get them from Retain::Pair.  Every method of
+Most tests get their nodes from Retain::Pair or Retain::Group.  Every method of
 PostgreSQL::Test::Cluster works here too.  Whatever waits dies on a timeout.
 
 =over
@@ -165,23 +165,41 @@ sub create
 
 Shift the clock from the next start or restart on; 0 or undef for true time.
 
+=item $node->set_clock_file(path)
+
+From then on, read the time from that file instead.
+
 =cut
+
+sub _faketime_env
+{
+	my ($library) = run_command([qw(faketime -f +0 printenv LD_PRELOAD)]);
+
+	return {
+		LD_PRELOAD => $library,
+		FAKETIME_DONT_FAKE_MONOTONIC => 1,
+		FAKETIME_DISABLE_SHM => 1,
+		@_
+	};
+}
 
 sub set_clock
 {
 	my ($self, $seconds) = @_;
 
-	$self->{_clock_env} = {};
-	return unless $seconds;
+	$self->{_clock_env} =
+	  $seconds ? _faketime_env(FAKETIME => sprintf('%+f', $seconds)) : {};
+	return;
+}
 
-	my ($library) = run_command([qw(faketime -f +0 printenv LD_PRELOAD)]);
+sub set_clock_file
+{
+	my ($self, $path) = @_;
 
-	$self->{_clock_env} = {
-		LD_PRELOAD => $library,
-		FAKETIME => sprintf('%+f', $seconds),
-		FAKETIME_DONT_FAKE_MONOTONIC => 1,
-		FAKETIME_DISABLE_SHM => 1,
-	};
+	$self->{_clock_env} = _faketime_env(
+		FAKETIME_TIMESTAMP_FILE => $path,
+		FAKETIME_NO_CACHE => 1,
+		NO_FAKE_STAT => 1);
 	return;
 }
 
@@ -231,6 +249,22 @@ sub sql
 	my ($self, $sql, $dbname) = @_;
 
 	return $self->safe_psql($dbname // 'postgres', $sql);
+}
+
+=pod
+
+=item $node->rows(table)
+
+The rows of a table or a subquery as one line, in the order of column "id".
+
+=cut
+
+sub rows
+{
+	my ($self, $table) = @_;
+
+	return $self->sql(
+		"SELECT string_agg(r::text, ' ' ORDER BY r.id) FROM $table r");
 }
 
 =pod

@@ -1,0 +1,225 @@
+
+# Copyright (c) 2025, PostgreSQL Global Development Group
+
+=pod
+
+=head1 NAME
+
+Retain::Group - nodes that all replicate to each other with last-write-wins
+
+=head1 SYNOPSIS
+
+  use Retain::Group;
+
+  my $group = Retain::Group->create(2);
+  my ($node_a, $node_b) = $group->nodes;
+
+  $group->on_all('CREATE TABLE t (id int PRIMARY KEY, v int)');
+  $group->subscribe;
+  $group->link($node_a, $node_b)->stall;
+  $group->on_all('INSERT INTO t VALUES (1, pg_backend_pid())');
+  $group->settle;
+  note $group->rows('t');
+
+=head1 DESCRIPTION
+
+The nodes are Retain::Node objects, named a, b and so on, with node IDs from 1
+and a conflict history.  From each to each other one runs a link: a Retain::Pair
+whose subscription and publication have a name such as "a_to_b".  Whatever waits
+dies on a timeout.
+
+=over
+
+=cut
+
+package Retain::Group;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Retain::Node;
+use Retain::Pair;
+
+=pod
+
+=item Retain::Group->create(size, %params)
+
+Start the nodes, each with these parameters of Retain::Node->create().
+"prefix" goes before their names, for a test that has several groups.
+
+=cut
+
+sub create
+{
+	my ($class, $size, %params) = @_;
+	my $prefix = delete $params{prefix} // '';
+	my @letters = ('a' .. 'z')[ 0 .. $size - 1 ];
+	my (@nodes, @links);
+
+	foreach my $letter (@letters)
+	{
+		push @nodes,
+		  Retain::Node->create(
+			$prefix . $letter,
+			%params,
+			conf => join("\n",
+				'shared_preload_libraries = pg_retain',
+				'conflict_node_id = ' . (@nodes + 1),
+				$params{conf} // ''));
+	}
+	foreach my $from (keys @nodes)
+	{
+		push @links, map {
+			Retain::Pair->create(
+				publisher => $nodes[$from],
+				subscriber => $nodes[$_],
+				name => "$letters[$from]_to_$letters[$_]")
+		} grep { $_ != $from } keys @nodes;
+	}
+	return bless { nodes => \@nodes, links => \@links }, $class;
+}
+
+=pod
+
+=item $group->nodes()
+
+=item $group->links()
+
+=item $group->link(publisher, subscriber)
+
+All nodes, all links, and the link from one node to another.
+
+=cut
+
+sub nodes
+{
+	my ($self) = @_;
+
+	return @{ $self->{nodes} };
+}
+
+sub links
+{
+	my ($self) = @_;
+
+	return @{ $self->{links} };
+}
+
+sub link
+{
+	my ($self, $publisher, $subscriber) = @_;
+
+	foreach my $link ($self->links)
+	{
+		my ($from, $to) = $link->nodes;
+
+		return $link if $from == $publisher && $to == $subscriber;
+	}
+	die 'no link from ' . $publisher->name . ' to ' . $subscriber->name;
+}
+
+=pod
+
+=item $group->on_all(statements)
+
+Run SQL on each node in turn, and return the outputs.
+
+=item $group->rows(table)
+
+Each node's rows of the table, for comparing them.
+
+=cut
+
+sub on_all
+{
+	my ($self, $sql) = @_;
+
+	return map { $_->sql($sql) } $self->nodes;
+}
+
+sub rows
+{
+	my ($self, $table) = @_;
+
+	return map { $_->rows($table) } $self->nodes;
+}
+
+=pod
+
+=item $group->subscribe(%params)
+
+Subscribe every link, with last-write-wins and without a copy.  The parameters
+are those of Retain::Pair; by default all tables are published, through their
+partition roots.
+
+=item $group->wait_until_ready()
+
+=item $group->stall()
+
+=item $group->release()
+
+As in Retain::Pair, for every link.
+
+=item $group->settle()
+
+End any stall, and wait until each node has the changes of all others.
+
+=cut
+
+sub subscribe
+{
+	my ($self, %params) = @_;
+	my $with = join ', ', 'conflict_resolution = last_write_wins',
+	  'copy_data = off', $params{with} // ();
+
+	$_->subscribe(
+		for => 'ALL TABLES WITH (publish_via_partition_root)',
+		%params,
+		with => $with,
+		wait => 0) for $self->links;
+	$self->wait_until_ready if $params{wait} // 1;
+	return;
+}
+
+sub wait_until_ready
+{
+	my ($self) = @_;
+
+	$_->wait_until_ready for $self->links;
+	return;
+}
+
+sub stall
+{
+	my ($self) = @_;
+
+	$_->stall for $self->links;
+	return;
+}
+
+sub release
+{
+	my ($self) = @_;
+
+	$_->release for $self->links;
+	return;
+}
+
+sub settle
+{
+	my ($self) = @_;
+
+	# These commits also flush any asynchronous ones before them.  No node
+	# forwards changes, so one pass over the links is enough.
+	$self->release;
+	$_->catch_up for $self->links;
+	return;
+}
+
+=pod
+
+=back
+
+=cut
+
+1;
