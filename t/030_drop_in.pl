@@ -21,7 +21,7 @@ sub switch_to
 	my ($install_path) = @_;
 
 	$sub->stop;
-	$sub->{_install_path} = $install_path;
+	$sub->set_install_path($install_path);
 	$sub->start;
 	return;
 }

@@ -224,7 +224,7 @@ SKIP:
 	$node_b->stop;
 	$node_b->adjust_conf('postgresql.conf', $_, undef)
 	  for qw(shared_preload_libraries conflict_node_id conflict_retention_min_interval);
-	$node_b->{_install_path} = $stock;
+	$node_b->set_install_path($stock);
 	$node_b->start;
 	$node_b->sql('DELETE FROM t');
 	$node_b->wait_for_replay_catchup($standby);

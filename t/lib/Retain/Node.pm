@@ -112,6 +112,10 @@ More lines for postgresql.conf.
 
 Run that unpatched version, one of stock_versions().
 
+=item install_path => folder
+
+Run the patched server that is installed there.
+
 =item clock => seconds
 
 Shift the node's clock with libfaketime; -0.005 is 5 ms behind.
@@ -131,21 +135,19 @@ Do not create the extension.
 sub create
 {
 	my ($class, $name, %params) = @_;
-	my @install;
+	my $path = $params{install_path};
 
 	if ($params{stock})
 	{
-		my $path = _stock_installs()->{ $params{stock} }
+		$path = stock_install($params{stock})
 		  or croak "STOCK_BINDIRS has no PostgreSQL $params{stock}";
-
-		@install = (install_path => $path);
 	}
 
-	my $self = $class->new($name, @install);
+	my $self = $class->new($name, install_path => $path);
 
 	$self->init(
 		allows_streaming => 'logical',
-		force_initdb => !!$params{stock},
+		force_initdb => !!$path,
 		@{ $params{init} // [] });
 
 	# init() writes this setting whatever the version.
@@ -217,6 +219,23 @@ sub restart
 
 	local %ENV = (%ENV, %{ $self->{_clock_env} // {} });
 	return $self->SUPER::restart(@params);
+}
+
+=pod
+
+=item $node->set_install_path(folder)
+
+Run the binaries that are installed there, or with undef those under test, from
+the next start on.
+
+=cut
+
+sub set_install_path
+{
+	my ($self, $path) = @_;
+
+	$self->{_install_path} = $path;
+	return;
 }
 
 =pod
