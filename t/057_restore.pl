@@ -103,8 +103,6 @@ sub replace_slot
 	my ($publisher) = $link->nodes;
 
 	$link->stall;
-	$publisher->wait_until(
-		"SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'a_to_b'");
 	$publisher->sql($meanwhile);
 	$link->release;
 	$link->catch_up;

@@ -358,7 +358,14 @@ sub wait_for_status
 =item $pair->release()
 
 Stop apply, and with it the horizon, by disabling the subscription; enable it
-again.  Only stall() waits, until the workers are gone.
+again.  Only stall() waits, until the workers and their walsenders are gone, and
+so have let go of the origin and the slot.
+
+=item $pair->reconnect()
+
+Replace the worker, and wait until the new one streams.  A worker also restarts
+by itself after a change of its subscription, but catch_up() can take the old
+one for the new.
 
 =cut
 
@@ -366,10 +373,27 @@ sub stall
 {
 	my ($self) = @_;
 
+	# An exiting worker leaves pg_stat_subscription before it frees its origin.
 	$self->alter('DISABLE');
 	$self->{subscriber}->wait_until(
-		"SELECT count(pid) FROM pg_stat_subscription
-		 WHERE subname = '$self->{name}'", '0');
+		"SELECT count(*) FROM pg_stat_activity
+		 FULL JOIN pg_stat_subscription USING (pid)
+		 WHERE pid IS NOT NULL AND
+			   coalesce(subname = '$self->{name}',
+						backend_type LIKE 'logical replication%worker')", '0');
+	$self->{publisher}->wait_until(
+		"SELECT count(*) FROM pg_stat_replication
+		 WHERE application_name = '$self->{name}'", '0');
+	return;
+}
+
+sub reconnect
+{
+	my ($self) = @_;
+
+	$self->stall;
+	$self->release;
+	$self->catch_up;
 	return;
 }
 
