@@ -80,6 +80,9 @@ foreach my $holder ($other, $pair)
 	$holder->stall;
 	$sub->sql('SELECT pg_current_xact_id()');
 	($holder == $pair ? $other : $pair)->wait_for_horizon;
+
+	# The slot follows the horizons.
+	$sub->wait_until('SELECT subname FROM retain.slot', $holder->{name});
 	is( $sub->sql('SELECT xmin, xmin_age, subname, datname FROM retain.slot'),
 		$holder->status('horizon_xid, horizon_age, subname, datname'),
 		"the slot names $holder->{name} as its holder");
@@ -97,6 +100,7 @@ is( $pair->status(
 		 incomplete_reason'),
 	'||1|t|retention stopped at max_retention_duration',
 	'a stopped subscription');
+$sub->wait_until('SELECT xmin IS NULL FROM retain.slot');
 is($sub->sql('SELECT slot_name, xmin, xmin_age, subname FROM retain.slot'),
 	'pg_conflict_detection|||', 'nobody holds the slot');
 $pair->alter('SET (max_retention_duration = 0)');

@@ -32,6 +32,9 @@ $sub->sql(
 $pair->subscribe(with => 'origin = ANY');
 $pair->alter('RENAME TO "My ""sub"');
 
+# That restarts the worker, and any wait for it counts as a stall here.
+$pair->another(name => 'My "sub')->wait_for_horizon;
+
 is( findings($sub),
 	join("\n",
 		"warning|no_key|$odd",

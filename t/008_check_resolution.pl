@@ -49,6 +49,9 @@ is( findings($sub, $lww),
 
 mends($sub, $lww, 'the subscriber');
 
+# That restarts the worker, and the publisher is asked only while it has one.
+$pair->reconnect;
+
 # The rest is for the publisher, and does nothing if it is run here.
 my $commands = $sub->sql("SELECT command FROM retain.check() WHERE $lww");
 is($sub->error($commands), '', 'commands for the publisher are comments');

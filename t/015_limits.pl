@@ -91,7 +91,7 @@ foreach my $name (@names)
 	is($pair->status('stops, incomplete_since IS NOT NULL'),
 		'1|t', "$name: declares a gap");
 }
-is($sub->sql('SELECT xmin IS NULL FROM retain.slot'),
+is($sub->wait_until('SELECT xmin IS NULL FROM retain.slot'),
 	't', 'the slot holds nothing');
 
 my $pair = $stalls{disabled}{pair};

@@ -30,7 +30,10 @@ sub start_over
 {
 	my ($table) = @_;
 
-	$_->sql("DELETE FROM $table") for $node_b, $node_a;
+	# One node at a time, or a delete could deadlock with the other's apply.
+	$node_b->sql("DELETE FROM $table");
+	$group->settle;
+	$node_a->sql("DELETE FROM $table");
 	$node_a->sql("INSERT INTO $table VALUES (1, 0), (2, 0)");
 	$group->settle;
 	$group->wait_until_ready;

@@ -41,13 +41,15 @@ $group->on_all('ALTER TABLE t ALTER n DROP EXPRESSION');
 
 my $errors = "SELECT detail FROM retain.check() WHERE severity = 'error'";
 
+# The publisher is asked only while the worker, which this restarts, is connected.
 $to_b->alter("SET ($resolve)");
-$to_b->catch_up;
+$to_b->reconnect;
 like(
 	$node_b->sql($errors),
 	qr/The publisher subscribes to table public.t without last write wins/,
 	'a pair in which one node resolves is an error');
 $to_a->alter("SET ($resolve)");
+$to_a->reconnect;
 $group->settle;
 is($node_b->sql($errors), '', 'until both do');
 $group->wait_until_ready;
