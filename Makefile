@@ -21,6 +21,7 @@ DATA = $(sort $(wildcard pg_retain--*.sql))
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 REGRESS_OPTS = --temp-instance=tmp_check --temp-config=sql/server.conf
 TAP_TESTS = 1
+PROVE_TESTS = t/*.pl t/server/*.pl
 
 ifeq ($(origin prefix),command line)
 $(error give either prefix= (server and extension) or PG_CONFIG= (extension alone), not both)

@@ -32,7 +32,7 @@ foreach kind, pattern : {
   'sources': 'src/*.c',
   'scripts': 'pg_retain--*.sql',
   'regress': 'sql/*.sql',
-  'tap': 't/*.pl',
+  'tap': 't/*.pl t/server/*.pl',
   'soak': 'soak/*.pl',
 }
   found += {kind: run_command('sh', '-c', 'cd "$0" && for f in $1; do [ ! -f "$f" ] || echo "$f"; done',
