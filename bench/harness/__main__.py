@@ -9,11 +9,12 @@ from contextlib import closing
 from scenarios import SCENARIOS
 
 from . import machine, perf
-from .model import BENCH, BenchError, Build, Stage
+from .model import BENCH, BenchError, Build
 from .node import run
 from .options import Options, parse
 from .report import Report
 from .runner import Results, run_stage
+from .scenario import Stage
 from .schedule import make_schedules
 from .workspace import Workspace, make_bindir, scales
 
@@ -67,7 +68,7 @@ def measure(options: Options) -> None:
     with closing(Workspace(bindirs, options.templates)) as workspace:
         for arm in arms:
             progress("loading data")
-            for role, scale in scales(arm, plan).items():
+            for role, scale in scales(arm.setup, plan).items():
                 workspace.template(arm.data, role, scale)
         no_perf = (
             perf.why_unavailable(workspace.scratch) if any(arm.profile for arm in arms) else None

@@ -40,7 +40,7 @@ def needs_mb(schedules: Sequence[Schedule]) -> tuple[float, float]:
                 growth = (
                     GROWTH_MB * plan.clients * plan.slice * schedule.rounds * schedule.turns(arm)
                 )
-                for role, scale in scales(arm, plan).items():
+                for role, scale in scales(arm.setup, plan).items():
                     size = templates[arm.data, role, scale] = (
                         EMPTY_MB + arm.data.mb_per_scale * scale
                     )

@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from .model import Build, Plan, Scenario
+from .model import Build, Plan
+from .scenario import Scenario
 
 # Nothing waits for the disk, whose latency would hide the CPU cost in question.
 DEFAULT = Plan(

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import chart, perf, stats
-from .model import Arm, Ratio, Sample, Scenario, Stage
+from .model import Sample
 from .runner import Results, Run
+from .scenario import Arm, Ratio, Scenario, Stage
 
 Row = Sequence[object]
 

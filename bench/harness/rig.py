@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from .model import Arm, BenchError, Build, Plan, Role, Subscription
+from .model import BenchError, Build, Plan, Role, Setup, Subscription
 from .node import Node, literal
 from .workspace import Workspace, scales
 
@@ -24,9 +24,9 @@ class Rig:
     """A subscriber and, if the arm asks for them, its publisher and its standby."""
 
     def __init__(
-        self, arm: Arm, plan: Plan, workspace: Workspace, timers: Mapping[str, str]
+        self, setup: Setup, plan: Plan, workspace: Workspace, timers: Mapping[str, str]
     ) -> None:
-        self.arm = arm
+        self.setup = setup
         self.plan = plan
         self.directory = Path(tempfile.mkdtemp(dir=workspace.scratch, prefix=""))
         self.directory.chmod(0o711)
@@ -48,12 +48,12 @@ class Rig:
         return self.nodes["standby"]
 
     def start(self) -> None:
-        arm, plan = self.arm, self.plan
-        for role, scale in scales(arm, plan).items():
+        setup, plan = self.setup, self.plan
+        for role, scale in scales(setup, plan).items():
             build = (
-                arm.subscription.publisher
-                if arm.subscription and role == "publisher"
-                else arm.build
+                setup.subscription.publisher
+                if setup.subscription and role == "publisher"
+                else setup.build
             )
             settings = {
                 "autovacuum": "off",
@@ -62,12 +62,12 @@ class Rig:
                 "max_connections": str(plan.clients + 40),
                 **plan.settings,
                 **ROLE_SETTINGS[role],
-                **({**arm.settings, **self._timers} if role == "subscriber" else {}),
+                **({**setup.settings, **self._timers} if role == "subscriber" else {}),
             }
             node = self.nodes[role] = Node(
                 self._workspace.bindirs[build], self.directory / role[:3]
             )
-            node.start(self._workspace.template(arm.data, role, scale), settings)
+            node.start(self._workspace.template(setup.data, role, scale), settings)
             if scale:
                 node.sql(
                     "CREATE EXTENSION pg_prewarm",
@@ -75,18 +75,16 @@ class Rig:
                     " WHERE relnamespace = 'public'::regnamespace"
                     " AND pg_relation_size(oid) < pg_size_bytes(current_setting('shared_buffers'))",
                 )
-        if arm.standby:
-            self._add_standby(arm.standby)
-        if arm.subscription:
-            self._subscribe(arm.subscription)
-        if arm.prepare:
-            arm.prepare(self)
+        if setup.standby:
+            self._add_standby(setup.standby)
+        if setup.subscription:
+            self._subscribe(setup.subscription)
 
     def _add_standby(self, build: Build) -> None:
         backup = self.directory / "backup"
         self.subscriber.back_up(backup)
         self.nodes["standby"] = Node(self._workspace.bindirs[build], self.directory / "sta")
-        self.standby.start(backup, self.arm.standby_settings)
+        self.standby.start(backup, self.setup.standby_settings)
         shutil.rmtree(backup)
 
     def _subscribe(self, subscription: Subscription) -> None:
@@ -119,7 +117,7 @@ class Rig:
 
     @property
     def _database(self) -> str:
-        return self.arm.subscription.database if self.arm.subscription else "bench"
+        return self.setup.subscription.database if self.setup.subscription else "bench"
 
     def release(self) -> None:
         """End a stall, and wait until the horizon has caught up."""
@@ -133,7 +131,7 @@ class Rig:
         checks = {
             "apply failed": "SELECT sum(apply_error_count) > 0 FROM pg_stat_subscription_stats"
         }
-        if self.arm.subscription and self.arm.subscription.retain:
+        if self.setup.subscription and self.setup.subscription.retain:
             checks["retention stopped"] = (
                 "SELECT retention_active IS NOT TRUE FROM retain.subscriptions"
             )
@@ -141,9 +139,8 @@ class Rig:
             checks["the stalled horizon moved"] = f"SELECT {HORIZON} <> '{self._stalled_at}'"
         for fault, query in checks.items():
             if self.subscriber.sql(query, database=self._database) == "t":
-                raise BenchError(
-                    f'{fault} in arm "{self.arm.name}":\n{self.subscriber.log.read_text()[-2000:]}'
-                )
+                log = self.subscriber.log.read_text()[-2000:]
+                raise BenchError(f'{fault} in arm "{self.setup.name}":\n{log}')
 
     def freeze(self) -> None:
         for node in self.nodes.values():

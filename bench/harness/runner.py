@@ -11,8 +11,9 @@ from typing import TypeVar
 
 from . import perf
 from .counts import Counts
-from .model import Arm, Sample
+from .model import Sample
 from .rig import Rig
+from .scenario import Arm
 from .schedule import Schedule
 from .workspace import Workspace
 
@@ -42,13 +43,15 @@ class Contestant:
     ) -> None:
         self.arm = arm
         self._rig = cleanup.enter_context(
-            closing(Rig(arm, schedule.plan, workspace, schedule.timers(arm)))
+            closing(Rig(arm.setup, schedule.plan, workspace, schedule.timers(arm)))
         )
         self._meter = cleanup.enter_context(closing(arm.workload(self._rig)))
         self._recording = self._rig.directory / "perf.data"
 
     def start(self) -> None:
         self._rig.start()
+        if self.arm.prepare:
+            self.arm.prepare(self._rig)
         self._before = Counts.read(self._rig.subscriber)
         self._meter.slice(min(WARM_UP, self._rig.plan.slice * 2), measured=False)
         self._rig.freeze()

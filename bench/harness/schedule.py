@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .model import Arm, Plan, Scenario, Stage
+from .model import Plan
+from .scenario import Arm, Scenario, Stage
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from .model import BENCH, WORKLOADS, Arm, BenchError, Build, Dataset, Plan, Role
+from .model import BENCH, WORKLOADS, BenchError, Build, Dataset, Plan, Role, Setup
 from .node import UNPRIVILEGED, run
 
 
@@ -31,12 +31,12 @@ def make_bindir(build: Build, series: set[str]) -> Path:
     return Path(done.stdout.splitlines()[-1])
 
 
-def scales(arm: Arm, plan: Plan) -> dict[Role, int]:
+def scales(setup: Setup, plan: Plan) -> dict[Role, int]:
     """The nodes that an arm needs, and the scale of the data on each."""
-    if arm.subscription is None:
+    if setup.subscription is None:
         return {"subscriber": plan.scale}
     return {
-        "publisher": plan.scale if arm.subscription.publisher_has_rows else 0,
+        "publisher": plan.scale if setup.subscription.publisher_has_rows else 0,
         "subscriber": plan.scale,
     }
 

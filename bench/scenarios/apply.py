@@ -4,8 +4,9 @@ import time
 from dataclasses import replace
 
 from harness.meter import Meter
-from harness.model import Arm, Ratio, Sample, Scenario, Stage, Subscription
+from harness.model import Sample, Subscription
 from harness.rig import Rig
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 from .common import SMALL, control
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from harness.model import Arm, Dataset, Ratio, Subscription
+from harness.model import Dataset, Subscription
 from harness.pgbench import Load, Pgbench
+from harness.scenario import Arm, Ratio
 
 PGBENCH = Dataset("pgbench", mb_per_scale=16)
 SMALL = Dataset("small", mb_per_scale=0)

@@ -1,9 +1,10 @@
 """How long the horizon takes to pass a new XID while pgbench runs on the subscriber."""
 
-from harness.model import Arm, Build, Latency, Sample, Scenario, Stage, Subscription
+from harness.model import Build, Sample, Subscription
 from harness.node import TIMEOUT
 from harness.pgbench import Load, PgbenchMeter
 from harness.rig import HORIZON, Rig
+from harness.scenario import Arm, Latency, Scenario, Stage
 
 from .common import PGBENCH
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from harness.model import WORKLOADS, Arm, Dataset, Ratio, Scenario, Stage, Subscription
+from harness.model import WORKLOADS, Dataset, Subscription
 from harness.pgbench import Load, Pgbench
 from harness.rig import Rig
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 SERIES = "planner-probe"
 RANGE = Stage("range queries", stretch=0.5, max_runs=3)

@@ -7,7 +7,8 @@ conflict_retention_scope = all_versions does.
 
 from dataclasses import replace
 
-from harness.model import Arm, Ratio, Scenario, Stage, Subscription
+from harness.model import Subscription
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 from .common import PGBENCH, TPCB, control, retaining
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from harness.model import Arm, Ratio, Scenario, Stage, Subscription
+from harness.model import Subscription
 from harness.pgbench import Load, Pgbench
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 from .common import PGBENCH, SMALL, TPCB, control, retaining
 

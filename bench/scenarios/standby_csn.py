@@ -11,8 +11,9 @@ from functools import partial
 from typing import NamedTuple
 
 from harness.meter import Meter
-from harness.model import Arm, BenchError, Dataset, Ratio, Sample, Scenario, Stage, Tally
+from harness.model import BenchError, Dataset, Sample
 from harness.rig import Rig
+from harness.scenario import Arm, Ratio, Scenario, Stage, Tally
 
 ROWS_PER_SCALE = 10_000
 

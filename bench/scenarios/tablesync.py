@@ -10,19 +10,10 @@ from datetime import datetime
 from functools import partial
 
 from harness.meter import Meter
-from harness.model import (
-    Arm,
-    BenchError,
-    Dataset,
-    Ratio,
-    Sample,
-    Scenario,
-    Stage,
-    Subscription,
-    Tally,
-)
+from harness.model import BenchError, Dataset, Sample, Subscription
 from harness.node import literal
 from harness.rig import Rig
+from harness.scenario import Arm, Ratio, Scenario, Stage, Tally
 
 WRITER = (
     "DO $$ BEGIN LOOP INSERT INTO written SELECT generate_series(1, 1000), 'x';"

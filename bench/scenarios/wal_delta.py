@@ -14,9 +14,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from harness.meter import Meter
-from harness.model import Arm, Dataset, Ratio, Sample, Scenario, Stage
+from harness.model import Dataset, Sample
 from harness.node import literal
 from harness.rig import Rig
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 
 class Case(NamedTuple):
