@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 CORE_SUITES = ("regress", "isolation", "subscription")
+FAILURE_LINES = 15
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,13 @@ def print_totals(logs: list[Path]) -> int:
     results = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
     passed = sum(result["result"] in ("OK", "EXPECTEDFAIL") for result in results)
     skipped = sum(result["result"] == "SKIP" for result in results)
-    failed = len(results) - passed - skipped
-    print(f"{passed} passed, {failed} failed" + (f", {skipped} skipped" if skipped else ""))
+    failed = [r for r in results if r["result"] not in ("OK", "EXPECTEDFAIL", "SKIP")]
+    # The end of the output may be all that is kept of a run.
+    for result in failed:
+        print(*result.get("stderr", "").splitlines()[-FAILURE_LINES:], sep="\n")
+    for result in failed:
+        print(f"{result['result']}: {result['name']}")
+    print(f"{passed} passed, {len(failed)} failed" + (f", {skipped} skipped" if skipped else ""))
     return 1 if failed else 0
 
 
