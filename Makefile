@@ -45,8 +45,8 @@ $(OBJS): $(wildcard src/*.h)
 
 else
 
-.PHONY: help all demo check check-world soak check-abi lint bindir stock-bindir \
-	apply tree patches install deb dist clean
+.PHONY: help all demo check check-world soak check-abi check-patches lint bindir \
+	stock-bindir apply tree patches install deb dist clean
 .NOTPARALLEL:
 
 help:
@@ -55,6 +55,7 @@ help:
 	@echo 'make check-world            the same, and every test that PostgreSQL has'
 	@echo 'make soak                   test with Patroni, PgBouncer, pg_repack and many seeds'
 	@echo 'make check-abi              compare the ABI of the patched server with stock'
+	@echo 'make check-patches          compile every patch without those that follow it'
 	@echo 'make lint                   run the linters'
 	@echo 'make -s bindir              print the bin folder of an optimised patched server'
 	@echo 'make -s stock-bindir        the same, unpatched'
@@ -85,7 +86,7 @@ tree:
 patches:
 	@scripts/tree --export
 
-demo check check-abi lint apply install deb dist clean:
+demo check check-abi check-patches lint apply install deb dist clean:
 	@scripts/$@
 
 endif
