@@ -16,7 +16,7 @@ ifneq ($(PG_CONFIG),)
 EXTENSION = pg_retain
 MODULE_big = pg_retain
 PGFILEDESC = "pg_retain - watch the retention of dead tuples on a subscriber"
-OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c)))
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 DATA = $(sort $(wildcard pg_retain--*.sql))
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 REGRESS_OPTS = --temp-instance=tmp_check --temp-config=sql/server.conf
@@ -41,7 +41,7 @@ include $(PGXS)
 PG_PROVE_FLAGS += -I t/lib
 export enable_injection_points
 
-$(OBJS): $(wildcard src/*.h)
+$(OBJS): $(wildcard src/*.h src/*/*.h)
 
 else
 

@@ -29,7 +29,7 @@ endif
 # "meson setup --reconfigure".
 found = {}
 foreach kind, pattern : {
-  'sources': 'src/*.c',
+  'sources': 'src/*.c src/*/*.c',
   'scripts': 'pg_retain--*.sql',
   'regress': 'sql/*.sql',
   'tap': 't/*.pl t/server/*.pl',

@@ -10,7 +10,7 @@
 #include "postgres.h"
 
 #include "fmgr.h"
-#include "history.h"
+#include "history/history.h"
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",

@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_json.c
+ * json.c
  *	  Values in the history's rows, and retain.populate_record().
  *
  * A JSON string is always input for the column's type, even if that is json or

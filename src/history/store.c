@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_store.c
+ * store.c
  *	  Storage of the conflict history.
  *
  * The entries are the heap of retain._conflict_log, a materialized view that

@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_expire.c
+ * expire.c
  *	  Background workers that delete expired entries of the history.
  *
  * A process can connect to only one database.  So a launcher, which connects to

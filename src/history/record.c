@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_record.c
+ * record.c
  *	  Record conflicts from within the apply worker.
  *
  * An entry is written by the applying transaction, so that a transaction that

@@ -62,28 +62,28 @@ extern int	history_duration;
 extern int	history_overwrite_interval;
 extern void history_init(void);
 
-/* history_buffer.c */
+/* buffer.c */
 extern void history_buffer_add(HeapTuple entry, SubTransactionId subxact);
 extern bool history_buffer_is_empty(void);
 extern bool history_buffer_is_full(void);
 extern void history_buffer_write(Relation history, SubTransactionId subxact);
 extern void history_buffer_discard(SubTransactionId subxact);
 
-/* history_entry.c */
+/* entry.c */
 extern HeapTuple history_make_entry(const ApplyConflict *conflict,
 									HistoryDetail detail, TupleDesc desc);
 extern Jsonb *history_make_key(const ApplyConflict *conflict, HistoryDetail detail);
 
-/* history_expire.c */
+/* expire.c */
 extern void history_register_launcher(void);
 
-/* history_json.c */
+/* json.c */
 extern bool history_survives_json(Datum value, Oid type);
 
-/* history_record.c */
+/* record.c */
 extern void history_record(const ApplyConflict *conflict);
 
-/* history_store.c */
+/* store.c */
 extern Oid	history_find(void);
 extern Relation history_open(Oid relid, LOCKMODE lockmode);
 extern void history_insert(Relation history, HeapTuple entry);
@@ -91,7 +91,7 @@ extern bool history_contains(Relation history, HeapTuple entry);
 extern bool history_has_expired(HeapTuple entry, TupleDesc desc);
 extern void history_delete_expired(Relation history);
 
-/* history_thin.c */
+/* thin.c */
 extern bool history_is_routine(const ApplyConflict *conflict);
 
 #endif							/* PG_RETAIN_HISTORY_H */

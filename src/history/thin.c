@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_thin.c
+ * thin.c
  *	  Keep ordinary writes out of the conflict history.
  *
  * PostgreSQL reports a conflict whenever it overwrites a row that came from

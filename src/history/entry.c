@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_entry.c
+ * entry.c
  *	  Turn a conflict into an entry of the history.
  *
  * Rows become jsonb objects that retain.populate_record() reads back.  A column

@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_buffer.c
+ * buffer.c
  *	  Entries that the applying transaction has yet to write.
  *
  * A parallel apply worker follows the publisher's savepoints, so each entry

@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * history_view.c
+ * view.c
  *	  retain._conflicts(): the conflict history, as the caller may see it.
  *
  * Whoever may read all of a table sees its entries.  Members of pg_monitor see
