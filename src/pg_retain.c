@@ -14,7 +14,7 @@
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",
-					.version = "1.1"
+					.version = "1.2"
 );
 
 void

@@ -5,6 +5,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use PostgreSQL::Test::Utils;
 use Retain::Pair;
 use Test::More;
 
@@ -50,7 +51,18 @@ $pair->catch_up;
 $sub->sql('REFRESH MATERIALIZED VIEW retain._conflict_log WITH NO DATA');
 is($sub->sql($count), 0, 'the history can be emptied');
 
+$sub->sql("SELECT pg_create_logical_replication_slot('all', 'test_decoding')");
 conflict();
+unlike(
+	$sub->sql(
+		"SELECT data FROM pg_logical_slot_get_changes('all', NULL, NULL);
+		 SELECT pg_drop_replication_slot('all')"),
+	qr/_conflict_log/,
+	'other output plugins do not see its entries');
+command_like(
+	[ 'pg_dump', $sub->connstr('postgres') ],
+	qr/\A(?!.*_conflict_log).*CREATE EXTENSION/s,
+	'nor does pg_dump');
 like(
 	$sub->error('REFRESH MATERIALIZED VIEW retain._conflict_log'),
 	qr/cannot refresh/,
@@ -58,6 +70,12 @@ like(
 $sub->sql('VACUUM (FREEZE) retain._conflict_log; VACUUM FULL retain._conflict_log');
 $sub->crash;
 is($sub->sql($count), 1, 'it survives VACUUM and a crash');
+is( $sub->error(
+		"CREATE EXTENSION amcheck;
+		 SELECT bt_index_check('retain._conflict_log_outcome_time_idx', heapallindexed => true)"
+	),
+	'',
+	'with its index');
 
 my $locker = $sub->background_psql('postgres');
 $locker->query_safe('BEGIN; DROP EXTENSION pg_retain');
@@ -84,6 +102,10 @@ $sub->configure('pg_retain.history_duration' => '1s');
 is($sub->wait_until($count, '0'), 0, 'entries expire');
 $sub->wait_until(
 	"SELECT pg_stat_get_tuples_deleted('retain._conflict_log'::regclass) > 0");
+ok( $sub->wait_until(
+		"SELECT idx_tup_fetch > 0 FROM pg_stat_all_tables WHERE relname = '_conflict_log'"
+	),
+	'they are found by the index');
 $sub->configure('pg_retain.history_duration' => 0);
 $sub->wait_until('SHOW pg_retain.history_duration', '0');
 is($sub->sql($count), 0, 'they are deleted, with no subscription left');

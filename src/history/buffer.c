@@ -91,7 +91,7 @@ first_of(SubTransactionId subxact)
 }
 
 void
-history_buffer_write(Relation history, SubTransactionId subxact)
+history_buffer_write(LocalTable *history, SubTransactionId subxact)
 {
 	for (int i = first_of(subxact); i < list_length(entries); i++)
 	{

@@ -12,7 +12,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
@@ -177,10 +176,10 @@ column_names(Relation rel)
 	return PointerGetDatum(construct_array_builtin(names, natts, TEXTOID));
 }
 
-#define SET_COLUMN(column, datum) (values[column] = (datum), nulls[column] = false)
+#define SET_COLUMN(column, datum) (entry->values[column] = (datum), entry->nulls[column] = false)
 
 static void
-set_contents(Datum *values, bool *nulls, const ApplyConflict *conflict,
+set_contents(HistoryEntry *entry, const ApplyConflict *conflict,
 			 TupleTableSlot *localslot, HistoryDetail detail)
 {
 	int			nest_level = NewGUCNestLevel();
@@ -209,14 +208,13 @@ set_contents(Datum *values, bool *nulls, const ApplyConflict *conflict,
  * Of several local rows that a change collides with, the entry has the first.
  */
 HeapTuple
-history_make_entry(const ApplyConflict *conflict, HistoryDetail detail, TupleDesc desc)
+history_make_entry(const ApplyConflict *conflict, HistoryDetail detail)
 {
 	Relation	rel = conflict->localrel;
 	ConflictTupleInfo *local = linitial(conflict->conflicttuples);
-	Datum		values[HISTORY_NUM_COLUMNS] = {0};
-	bool		nulls[HISTORY_NUM_COLUMNS];
+	HistoryEntry *entry = palloc0_object(HistoryEntry);
 
-	memset(nulls, true, sizeof(nulls));
+	memset(entry->nulls, true, sizeof(entry->nulls));
 
 	SET_COLUMN(HISTORY_TIME, TimestampTzGetDatum(GetCurrentTimestamp()));
 	SET_COLUMN(HISTORY_SUBID, ObjectIdGetDatum(MySubscription->oid));
@@ -229,7 +227,7 @@ history_make_entry(const ApplyConflict *conflict, HistoryDetail detail, TupleDes
 	SET_COLUMN(HISTORY_OUTCOME, CStringGetTextDatum(outcome_names[conflict->outcome]));
 
 	if (detail != HISTORY_DETAIL_NONE)
-		set_contents(values, nulls, conflict, local->slot, detail);
+		set_contents(entry, conflict, local->slot, detail);
 
 	if (OidIsValid(local->indexoid))
 		SET_COLUMN(HISTORY_INDEX_NAME, name_datum(get_rel_name(local->indexoid)));
@@ -247,5 +245,5 @@ history_make_entry(const ApplyConflict *conflict, HistoryDetail detail, TupleDes
 	if (!XLogRecPtrIsInvalid(conflict->remote_finish_lsn))
 		SET_COLUMN(HISTORY_REMOTE_LSN, LSNGetDatum(conflict->remote_finish_lsn));
 
-	return heap_form_tuple(desc, values, nulls);
+	return history_pack(entry);
 }

@@ -56,7 +56,7 @@ history_register_launcher(void)
 void
 history_expire_main(Datum arg)
 {
-	Oid			relid;
+	LocalTable *history;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -66,15 +66,13 @@ history_expire_main(Datum arg)
 
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
-	relid = history_find();
-	if (OidIsValid(relid))
+	history = local_table_open(&history_table, RowExclusiveLock, false);
+	if (history != NULL)
 	{
-		Relation	history = history_open(relid, RowExclusiveLock);
-
 		PushActiveSnapshot(GetTransactionSnapshot());
 		history_delete_expired(history);
 		PopActiveSnapshot();
-		table_close(history, NoLock);
+		local_table_close(history);
 	}
 	CommitTransactionCommand();
 }

@@ -10,11 +10,11 @@
 #ifndef PG_RETAIN_HISTORY_H
 #define PG_RETAIN_HISTORY_H
 
+#include "../local_table.h"
 #include "replication/conflict_hook.h"
-#include "storage/lockdefs.h"
 #include "utils/jsonb.h"
 
-/* Columns of the storage, from zero; retain._conflicts() has the first ones */
+/* Columns of an entry, from zero; retain._conflicts() has the first ones */
 typedef enum HistoryColumn
 {
 	HISTORY_TIME,
@@ -40,13 +40,16 @@ typedef enum HistoryColumn
 
 	/* column names at the time, by attribute number */
 	HISTORY_RELID_COLUMNS,
-
-	/* in the storage that 1.0 creates, but neither written nor read */
-	HISTORY_SUBSCRIBED_AS_COLUMNS,
 } HistoryColumn;
 
 #define HISTORY_NUM_SHOWN_COLUMNS (HISTORY_REMOTE_LSN + 1)
-#define HISTORY_NUM_COLUMNS (HISTORY_SUBSCRIBED_AS_COLUMNS + 1)
+#define HISTORY_NUM_COLUMNS (HISTORY_RELID_COLUMNS + 1)
+
+typedef struct HistoryEntry
+{
+	Datum		values[HISTORY_NUM_COLUMNS];
+	bool		nulls[HISTORY_NUM_COLUMNS];
+} HistoryEntry;
 
 /* How an entry shows row contents, from best to worst */
 typedef enum HistoryDetail
@@ -66,12 +69,11 @@ extern void history_init(void);
 extern void history_buffer_add(HeapTuple entry, SubTransactionId subxact);
 extern bool history_buffer_is_empty(void);
 extern bool history_buffer_is_full(void);
-extern void history_buffer_write(Relation history, SubTransactionId subxact);
+extern void history_buffer_write(LocalTable *history, SubTransactionId subxact);
 extern void history_buffer_discard(SubTransactionId subxact);
 
 /* entry.c */
-extern HeapTuple history_make_entry(const ApplyConflict *conflict,
-									HistoryDetail detail, TupleDesc desc);
+extern HeapTuple history_make_entry(const ApplyConflict *conflict, HistoryDetail detail);
 extern Jsonb *history_make_key(const ApplyConflict *conflict, HistoryDetail detail);
 
 /* expire.c */
@@ -84,12 +86,12 @@ extern bool history_survives_json(Datum value, Oid type);
 extern void history_record(const ApplyConflict *conflict);
 
 /* store.c */
-extern Oid	history_find(void);
-extern Relation history_open(Oid relid, LOCKMODE lockmode);
-extern void history_insert(Relation history, HeapTuple entry);
-extern bool history_contains(Relation history, HeapTuple entry);
-extern bool history_has_expired(HeapTuple entry, TupleDesc desc);
-extern void history_delete_expired(Relation history);
+extern const LocalTableDesc history_table;
+extern HeapTuple history_pack(const HistoryEntry *entry);
+extern void history_insert(LocalTable *history, HeapTuple packed);
+extern bool history_contains(LocalTable *history, HeapTuple packed);
+extern bool history_has_expired(const HistoryEntry *entry);
+extern void history_delete_expired(LocalTable *history);
 
 /* thin.c */
 extern bool history_is_routine(const ApplyConflict *conflict);

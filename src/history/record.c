@@ -5,7 +5,9 @@
  *
  * An entry is written by the applying transaction, so that a transaction that
  * is retried leaves one set of entries.  Each step runs in a subtransaction and
- * waits for no lock: whatever goes wrong costs a warning, and apply goes on.
+ * waits for nothing but an update of the extension: whatever goes wrong costs a
+ * warning, and apply goes on.
+ *
  * A subtransaction that writes takes an XID, so entries are buffered, and
  * written when the transaction ends or they have become too many.
  *
@@ -19,15 +21,13 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "history.h"
 #include "replication/origin.h"
 #include "storage/ipc.h"
-#include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
@@ -92,25 +92,10 @@ try_step(HistoryStep step, const ApplyConflict *conflict, HistoryDetail detail, 
 	return error == NULL;
 }
 
-/* Returns NULL if this database has no history. */
-static Relation
-open_nowait(void)
-{
-	Oid			relid = history_find();
-
-	if (!OidIsValid(relid))
-		return NULL;
-	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
-		ereport(ERROR,
-				errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-				errmsg("the history is locked"));
-	return history_open(relid, NoLock);
-}
-
 static void
 write_pending(const ApplyConflict *unused, HistoryDetail detail)
 {
-	Relation	history = open_nowait();
+	LocalTable *history = local_table_open(&history_table, RowExclusiveLock, true);
 
 	if (history == NULL)
 		return;
@@ -119,13 +104,13 @@ write_pending(const ApplyConflict *unused, HistoryDetail detail)
 	if (!history_contains(history, pending_entry))
 		history_insert(history, pending_entry);
 	PopActiveSnapshot();
-	table_close(history, NoLock);
+	local_table_close(history);
 }
 
 static void
 write_buffer(const ApplyConflict *unused, HistoryDetail detail)
 {
-	Relation	history = open_nowait();
+	LocalTable *history = local_table_open(&history_table, RowExclusiveLock, true);
 
 	if (history == NULL)
 		return;
@@ -133,7 +118,7 @@ write_buffer(const ApplyConflict *unused, HistoryDetail detail)
 	PushActiveSnapshot(GetLatestSnapshot());
 	history_buffer_write(history, calling_subxact);
 	PopActiveSnapshot();
-	table_close(history, NoLock);
+	local_table_close(history);
 }
 
 static void
@@ -188,13 +173,12 @@ before_exit(int code, Datum arg)
 static void
 record(const ApplyConflict *conflict, HistoryDetail detail)
 {
-	Relation	history = open_nowait();
 	HeapTuple	entry;
 
-	if (history == NULL)
+	if (!local_table_exists(&history_table))
 		return;
 
-	entry = history_make_entry(conflict, detail, RelationGetDescr(history));
+	entry = history_make_entry(conflict, detail);
 	if (conflict->outcome != CONFLICT_OUTCOME_ERROR)
 		history_buffer_add(entry, calling_subxact);
 	else
@@ -206,7 +190,6 @@ record(const ApplyConflict *conflict, HistoryDetail detail)
 		before_shmem_exit(before_exit, 0);
 		MemoryContextSwitchTo(old);
 	}
-	table_close(history, NoLock);
 }
 
 static void

@@ -3,11 +3,8 @@
  * store.c
  *	  Storage of the conflict history.
  *
- * The entries are the heap of retain._conflict_log, a materialized view that
- * is never populated.  That is the one kind of relation that is WAL-logged, so
- * that it survives a crash and reaches standbys, and yet belongs to no
- * publication, not even FOR ALL TABLES.  No query can read it either, so a
- * sweeping GRANT cannot expose rows that row security hides.
+ * Entries are kept in a local table.  Until they are written they are packed
+ * into tuples of our own layout, because the table's can change meanwhile.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -15,125 +12,152 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/table.h"
+#include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/dependency.h"
-#include "catalog/pg_class.h"
-#include "commands/extension.h"
+#include "catalog/pg_type.h"
 #include "history.h"
-#include "miscadmin.h"
 #include "utils/datum.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/snapmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 /*
- * Return the OID of this database's storage, or InvalidOid if the extension
- * is not installed here.
+ * On outcome and conflict_time, since version 1.2.  There are so few outcomes
+ * that it serves for the time alone too.
  */
-Oid
-history_find(void)
+#define HISTORY_INDEX "_conflict_log_outcome_time_idx"
+
+static const LocalColumn history_columns[HISTORY_NUM_COLUMNS] = {
+	[HISTORY_TIME] = {"conflict_time", TIMESTAMPTZOID},
+	[HISTORY_SUBID] = {"subid", OIDOID},
+	[HISTORY_SUBNAME] = {"subname", NAMEOID},
+	[HISTORY_RELID] = {"relid", OIDOID},
+	[HISTORY_SCHEMANAME] = {"schemaname", NAMEOID},
+	[HISTORY_RELNAME] = {"relname", NAMEOID},
+	[HISTORY_SUBSCRIBED_AS] = {"subscribed_as", OIDOID},
+	[HISTORY_TYPE] = {"conflict_type", TEXTOID},
+	[HISTORY_OUTCOME] = {"outcome", TEXTOID},
+	[HISTORY_KEY] = {"key", JSONBOID},
+	[HISTORY_LOCAL_ROW] = {"local_row", JSONBOID},
+	[HISTORY_REMOTE_ROW] = {"remote_row", JSONBOID},
+	[HISTORY_INDEX_NAME] = {"index_name", NAMEOID},
+	[HISTORY_LOCAL_XID] = {"local_xid", XIDOID},
+	[HISTORY_LOCAL_TIME] = {"local_commit_time", TIMESTAMPTZOID},
+	[HISTORY_LOCAL_ORIGIN] = {"local_origin", TEXTOID},
+	[HISTORY_REMOTE_XID] = {"remote_xid", XIDOID},
+	[HISTORY_REMOTE_TIME] = {"remote_commit_time", TIMESTAMPTZOID},
+	[HISTORY_REMOTE_ORIGIN] = {"remote_origin", TEXTOID},
+	[HISTORY_REMOTE_LSN] = {"remote_finish_lsn", LSNOID},
+	[HISTORY_RELID_COLUMNS] = {"relid_columns", TEXTARRAYOID},
+};
+
+const LocalTableDesc history_table = {"_conflict_log", HISTORY_NUM_COLUMNS, history_columns};
+
+static TupleDesc
+packed_desc(void)
 {
-	Oid			extension = get_extension_oid("pg_retain", true);
-	Oid			relid;
+	static TupleDesc cached = NULL;
 
-	if (!OidIsValid(extension))
-		return InvalidOid;
+	if (cached == NULL)
+	{
+		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+		TupleDesc	desc = CreateTemplateTupleDesc(HISTORY_NUM_COLUMNS);
 
-	relid = get_relname_relid("_conflict_log", get_extension_schema(extension));
-	if (!OidIsValid(relid) || getExtensionOfObject(RelationRelationId, relid) != extension)
-		return InvalidOid;
-	return relid;
+		MemoryContextSwitchTo(old);
+		for (int i = 0; i < HISTORY_NUM_COLUMNS; i++)
+			TupleDescInitEntry(desc, i + 1, history_columns[i].name, history_columns[i].type, -1, 0);
+		cached = desc;
+	}
+	return cached;
 }
 
-Relation
-history_open(Oid relid, LOCKMODE lockmode)
+HeapTuple
+history_pack(const HistoryEntry *entry)
 {
-	Relation	history = table_open(relid, lockmode);
-
-	if (RelationGetNumberOfAttributes(history) != HISTORY_NUM_COLUMNS ||
-		history->rd_tableam != GetHeapamTableAmRoutine())
-		ereport(ERROR,
-				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("\"%s\" is not as this version of pg_retain creates it",
-					   RelationGetRelationName(history)),
-				errhint("Drop the extension and create it again."));
-	return history;
+	return heap_form_tuple(packed_desc(), entry->values, entry->nulls);
 }
 
 void
-history_insert(Relation history, HeapTuple entry)
+history_insert(LocalTable *history, HeapTuple packed)
 {
-	/* Keep it from output plugins that know nothing of publications, too. */
-	heap_insert(history, entry, GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);
+	HistoryEntry entry;
+
+	heap_deform_tuple(packed, packed_desc(), entry.values, entry.nulls);
+	local_table_insert(history, entry.values, entry.nulls);
+}
+
+/* Entries from before this time have expired. */
+static TimestampTz
+expiry_cutoff(void)
+{
+	if (history_duration == 0)
+		return DT_NOBEGIN;
+	return TimestampTzPlusSeconds(GetCurrentStatementStartTimestamp(), -(int64) history_duration);
 }
 
 bool
-history_has_expired(HeapTuple entry, TupleDesc desc)
+history_has_expired(const HistoryEntry *entry)
 {
-	bool		isnull;
-	TimestampTz time = DatumGetTimestampTz(heap_getattr(entry, HISTORY_TIME + 1, desc, &isnull));
-
-	return history_duration > 0 &&
-		time < TimestampTzPlusSeconds(GetCurrentStatementStartTimestamp(),
-									  -(int64) history_duration);
+	return DatumGetTimestampTz(entry->values[HISTORY_TIME]) < expiry_cutoff();
 }
 
 static bool
-same_value(HeapTuple a, HeapTuple b, TupleDesc desc, HistoryColumn column)
+same_value(const HistoryEntry *a, const HistoryEntry *b, HistoryColumn column)
 {
-	CompactAttribute *att = TupleDescCompactAttr(desc, column);
-	bool		a_null;
-	bool		b_null;
-	Datum		a_value = heap_getattr(a, column + 1, desc, &a_null);
-	Datum		b_value = heap_getattr(b, column + 1, desc, &b_null);
+	CompactAttribute *att = TupleDescCompactAttr(packed_desc(), column);
 
-	if (a_null || b_null)
-		return a_null == b_null;
-	return datum_image_eq(a_value, b_value, att->attbyval, att->attlen);
+	if (a->nulls[column] || b->nulls[column])
+		return a->nulls[column] == b->nulls[column];
+	return datum_image_eq(a->values[column], b->values[column], att->attbyval, att->attlen);
 }
 
 /*
  * Is there an entry for an earlier attempt at the same remote change?  The
  * finish LSN would not tell: some attempts may run in a parallel apply worker.
+ *
+ * Only errors are retried, and few entries have that outcome.
  */
 bool
-history_contains(Relation history, HeapTuple entry)
+history_contains(LocalTable *history, HeapTuple packed)
 {
 	static const HistoryColumn columns[] = {
 		HISTORY_REMOTE_XID, HISTORY_SUBID, HISTORY_RELID, HISTORY_TYPE,
-		HISTORY_OUTCOME, HISTORY_INDEX_NAME, HISTORY_KEY
+		HISTORY_INDEX_NAME, HISTORY_KEY
 	};
-	TupleDesc	desc = RelationGetDescr(history);
-	TableScanDesc scan = table_beginscan_strat(history, GetActiveSnapshot(), 0, NULL,
-											   true, false);
+	HistoryEntry wanted;
+	HistoryEntry entry;
+	ScanKeyData key;
+	LocalScan  *scan;
 	bool		found = false;
-	HeapTuple	tuple;
+
+	heap_deform_tuple(packed, packed_desc(), wanted.values, wanted.nulls);
+	ScanKeyInit(&key, HISTORY_OUTCOME + 1, BTEqualStrategyNumber, F_TEXTEQ,
+				wanted.values[HISTORY_OUTCOME]);
+	scan = local_table_beginscan(history, HISTORY_INDEX, 1, &key);
 
 	/* It is likely to be near the end. */
-	while (!found && (tuple = heap_getnext(scan, BackwardScanDirection)) != NULL)
+	while (!found && local_table_getnext(scan, BackwardScanDirection, entry.values, entry.nulls))
 	{
-		found = true;
+		found = !history_has_expired(&entry);
 		for (int i = 0; found && i < lengthof(columns); i++)
-			found = same_value(tuple, entry, desc, columns[i]);
-		found = found && !history_has_expired(tuple, desc);
+			found = same_value(&entry, &wanted, columns[i]);
 	}
-	table_endscan(scan);
+	local_table_endscan(scan);
 
 	return found;
 }
 
 void
-history_delete_expired(Relation history)
+history_delete_expired(LocalTable *history)
 {
-	TableScanDesc scan = table_beginscan(history, GetActiveSnapshot(), 0, NULL);
-	HeapTuple	tuple;
+	HistoryEntry entry;
+	ScanKeyData key;
+	LocalScan  *scan;
 
-	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		if (history_has_expired(tuple, RelationGetDescr(history)))
-			simple_heap_delete(history, &tuple->t_self);
-	}
-	table_endscan(scan);
+	ScanKeyInit(&key, HISTORY_TIME + 1, BTLessStrategyNumber, F_TIMESTAMPTZ_LT,
+				TimestampTzGetDatum(expiry_cutoff()));
+	scan = local_table_beginscan(history, HISTORY_INDEX, 1, &key);
+	while (local_table_getnext(scan, ForwardScanDirection, entry.values, entry.nulls))
+		local_table_delete_current(scan);
+	local_table_endscan(scan);
 }

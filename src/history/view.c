@@ -13,8 +13,6 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_namespace.h"
@@ -27,9 +25,7 @@
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/rls.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 typedef struct TableAccess
@@ -131,21 +127,23 @@ retain_conflicts(PG_FUNCTION_ARGS)
 		.entrysize = sizeof(TableAccess),
 		.hcxt = CurrentMemoryContext
 	};
-	Oid			relid = history_find();
 	MemoryContext outer = CurrentMemoryContext;
 	MemoryContext per_entry = AllocSetContextCreate(outer, "pg_retain entry",
 													ALLOCSET_DEFAULT_SIZES);
 	HTAB	   *known;
-	Relation	history;
-	TableScanDesc scan;
-	HeapTuple	entry;
+	LocalTable *history;
+	LocalScan  *scan;
+	HistoryEntry entry;
 
 	if (!history_preloaded)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("pg_retain must be loaded via \"shared_preload_libraries\" to record conflicts"),
 				errhint("Add pg_retain to \"shared_preload_libraries\" and restart the server."));
-	if (!OidIsValid(relid))
+
+	/* The result points into its TOAST table, so the lock has to last. */
+	history = local_table_open(&history_table, AccessShareLock, false);
+	if (history == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("the storage of retain.conflicts is missing"),
@@ -156,27 +154,20 @@ retain_conflicts(PG_FUNCTION_ARGS)
 		elog(ERROR, "incorrect number of output arguments");
 
 	known = hash_create("readable tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	history = history_open(relid, AccessShareLock);
-	scan = table_beginscan(history, GetActiveSnapshot(), 0, NULL);
-	while ((entry = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	scan = local_table_beginscan(history, NULL, 0, NULL);
+	while (local_table_getnext(scan, ForwardScanDirection, entry.values, entry.nulls))
 	{
-		Datum		values[HISTORY_NUM_COLUMNS];
-		bool		nulls[HISTORY_NUM_COLUMNS];
-
-		if (history_has_expired(entry, RelationGetDescr(history)))
+		if (history_has_expired(&entry))
 			continue;
 
-		heap_deform_tuple(entry, RelationGetDescr(history), values, nulls);
 		MemoryContextSwitchTo(per_entry);
-		if (censor(known, values, nulls, monitor))
-			tuplestore_putvalues(rsinfo->setResult, rsinfo->setDesc, values, nulls);
+		if (censor(known, entry.values, entry.nulls, monitor))
+			tuplestore_putvalues(rsinfo->setResult, rsinfo->setDesc, entry.values, entry.nulls);
 		MemoryContextSwitchTo(outer);
 		MemoryContextReset(per_entry);
 	}
-	table_endscan(scan);
-
-	/* The result points into its TOAST table. */
-	table_close(history, NoLock);
+	local_table_endscan(scan);
+	local_table_close(history);
 
 	return (Datum) 0;
 }
