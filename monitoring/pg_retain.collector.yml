@@ -1,7 +1,7 @@
 # A collector for sql_exporter.  Connect as a member of pg_monitor to one database
 # that has the extension: the metrics cover the whole cluster.  A standby has none.
 #
-# It needs version 1.1 of the extension.  With 1.0, each scrape fails with
+# It needs version 1.1 or later of the extension.  With 1.0, each scrape fails with
 # 'column "apply_down_since" does not exist': run ALTER EXTENSION pg_retain UPDATE.
 collector_name: pg_retain
 
@@ -189,13 +189,29 @@ queries:
       FROM retain.subscriptions
       WHERE retain_dead_tuples AND NOT pg_is_in_recovery()
 
+  # Version 1.1 has no waiting_code, so to_jsonb() looks for it.  There the label is
+  # cut from the prose, as it is for a setting, whose name is part of it.
   - query_name: waiting
     query: |
       SELECT datname, subname,
-             regexp_replace(waiting_for, '( of transaction .*| of table .*|( of)? [0-9].*|(?<=connection):.*)$', '')
-               AS waiting_for,
+             CASE to_jsonb(s) ->> 'waiting_code'
+               WHEN 'disabled' THEN 'disabled'
+               WHEN 'no_worker' THEN 'no worker'
+               WHEN 'not_connected' THEN 'no worker connected to the publisher'
+               WHEN 'apply_lock' THEN 'apply lag: worker is waiting for a lock'
+               WHEN 'apply_transaction' THEN 'apply lag: worker is in a long transaction'
+               WHEN 'apply_lag' THEN 'apply lag'
+               WHEN 'local_transaction' THEN 'local transaction'
+               WHEN 'prepared_transaction' THEN 'local transaction'
+               WHEN 'probe' THEN 'probe connection'
+               WHEN 'reply' THEN 'publisher''s reply'
+               WHEN 'clock' THEN 'publisher''s clock'
+               WHEN 'remote_commit' THEN 'publisher''s commit'
+               WHEN 'table_sync' THEN 'sync'
+               ELSE regexp_replace(waiting_for, '( of transaction .*| of table .*|( of)? [0-9].*|(?<=connection):.*)$', '')
+             END AS waiting_for,
              1 AS waiting
-      FROM retain.subscriptions
+      FROM retain.subscriptions s
       WHERE waiting_for IS NOT NULL
 
   - query_name: clocks

@@ -47,8 +47,13 @@ enum
 	COL_STATUS_METHOD,
 	COL_CLOCK_DIFFERENCE,
 	COL_BLOCKING_PUBLISHER_XID,
+	COL_WAITING_CODE,
+	COL_WAITING_XID,
 	NUM_COLS
 };
+
+/* Versions 1.0 and 1.1 declare only the first ones. */
+#define NUM_COLS_V1_0 (COL_BLOCKING_PUBLISHER_XID + 1)
 
 typedef struct SubscriptionRow
 {
@@ -67,6 +72,24 @@ static const char *const method_names[] = {
 	[RETENTION_METHOD_UNKNOWN] = NULL,
 	[RETENTION_METHOD_STATUS] = "request",
 	[RETENTION_METHOD_PROBE] = "probe",
+};
+
+static const char *const wait_codes[] = {
+	[RETENTION_WAIT_NONE] = NULL,
+	[RETENTION_WAIT_SETTING] = "setting",
+	[RETENTION_WAIT_DISABLED] = "disabled",
+	[RETENTION_WAIT_NO_WORKER] = "no_worker",
+	[RETENTION_WAIT_NOT_CONNECTED] = "not_connected",
+	[RETENTION_WAIT_APPLY_LOCK] = "apply_lock",
+	[RETENTION_WAIT_APPLY_TRANSACTION] = "apply_transaction",
+	[RETENTION_WAIT_APPLY_LAG] = "apply_lag",
+	[RETENTION_WAIT_LOCAL_TRANSACTION] = "local_transaction",
+	[RETENTION_WAIT_PREPARED_TRANSACTION] = "prepared_transaction",
+	[RETENTION_WAIT_PROBE] = "probe",
+	[RETENTION_WAIT_REPLY] = "reply",
+	[RETENTION_WAIT_CLOCK] = "clock",
+	[RETENTION_WAIT_REMOTE_COMMIT] = "remote_commit",
+	[RETENTION_WAIT_TABLE_SYNC] = "table_sync",
 };
 
 PG_FUNCTION_INFO_V1(retain_subscriptions);
@@ -136,6 +159,21 @@ put_progress(SubscriptionRow *row, const RetentionProgress *progress)
 		put(row, COL_BLOCKING_PUBLISHER_XID, TransactionIdGetDatum(progress->remote_xid));
 }
 
+static void
+put_wait(SubscriptionRow *row, const RetentionStatus *status, bool enabled)
+{
+	RetentionWait wait;
+
+	RetentionWaitingFor(status, enabled, &wait);
+	if (wait.reason == RETENTION_WAIT_NONE)
+		return;
+
+	put_text(row, COL_WAITING_FOR, wait.text);
+	put_text(row, COL_WAITING_CODE, wait_codes[wait.reason]);
+	if (TransactionIdIsValid(wait.xid))
+		put(row, COL_WAITING_XID, TransactionIdGetDatum(wait.xid));
+}
+
 /* Fill in the columns of a subscription that is meant to retain. */
 static void
 put_status(SubscriptionRow *row, const Subscription *sub)
@@ -163,7 +201,7 @@ put_status(SubscriptionRow *row, const Subscription *sub)
 						  U64FromFullTransactionId(state->horizon)));
 	}
 	put_time(row, COL_LAST_ADVANCE, state->last_advance);
-	put_text(row, COL_WAITING_FOR, RetentionWaitingFor(&status, sub->enabled));
+	put_wait(row, &status, sub->enabled);
 	put_time(row, COL_WAITING_SINCE, state->stall_start);
 	put_gap(row, &state->gap, state->table_gap_since);
 	put(row, COL_ROUNDS, Int64GetDatum(state->rounds));
@@ -180,7 +218,7 @@ retain_subscriptions(PG_FUNCTION_ARGS)
 	HeapTuple	tuple;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (rsinfo->setDesc->natts != NUM_COLS)
+	if (rsinfo->setDesc->natts != NUM_COLS && rsinfo->setDesc->natts != NUM_COLS_V1_0)
 		elog(ERROR, "incorrect number of output arguments");
 
 	rel = table_open(SubscriptionRelationId, AccessShareLock);

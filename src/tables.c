@@ -22,13 +22,36 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-/* The result of retain._detection() */
+/* Output columns of retain._detection() */
+enum
+{
+	COL_METHOD,
+	COL_INDEX,
+	COL_REASON,
+	COL_CODE,
+	NUM_COLS
+};
+
+/* Versions 1.0 and 1.1 declare only the first ones. */
+#define NUM_COLS_V1_0 (COL_REASON + 1)
+
+/* How a table would be searched for deleted rows */
 typedef struct Detection
 {
+	const char *code;
 	const char *method;
-	Oid			index;
 	const char *reason;			/* why there is no index, or NULL */
 } Detection;
+
+/* The checks of versions 1.0 and 1.1 compare the reason, so it must stay. */
+static const Detection detections[] = {
+	[TOMBSTONES_NOT_RETAINED] = {"not_retained", "none", NULL},
+	[TOMBSTONES_NO_INDEX] = {"no_index", "sequential scan", "no usable index"},
+	[TOMBSTONES_INDEX_TOO_NEW] = {"index_too_new", "sequential scan", "the index is newer than the horizon"},
+	[TOMBSTONES_BY_INDEX] = {"index", "index", NULL},
+};
+static const Detection table_locked = {"table_locked", "unknown", "the table is locked"};
+static const Detection index_locked = {"index_locked", "unknown", "an index is locked"};
 
 PG_FUNCTION_INFO_V1(retain_enrollments);
 PG_FUNCTION_INFO_V1(retain_detection);
@@ -93,28 +116,23 @@ try_lock_all(List *relids)
 /*
  * Find out how detection would search a table that we have locked.
  */
-static Detection
-detection_of(Relation rel, Oid subid)
+static const Detection *
+detection_of(Relation rel, Oid subid, Oid *index)
 {
-	Detection	result = {"none"};
+	TombstoneAccess access;
 	List	   *indexes;
 
 	if (!FullTransactionIdIsValid(RelationRetentionHorizonFor(rel, subid)))
-		return result;
+		return &detections[TOMBSTONES_NOT_RETAINED];
 
 	indexes = RelationGetIndexList(rel);
 	if (!try_lock_all(indexes))
-	{
-		result.method = "unknown";
-		result.reason = "an index is locked";
-		return result;
-	}
+		return &index_locked;
 
-	result.index = RetentionDetectionIndex(rel, subid, &result.reason);
-	result.method = OidIsValid(result.index) ? "index" : "sequential scan";
+	*index = RetentionDetectionIndex(rel, subid, &access);
 	unlock_all(indexes);
 
-	return result;
+	return &detections[access];
 }
 
 Datum
@@ -122,13 +140,15 @@ retain_detection(PG_FUNCTION_ARGS)
 {
 	Oid			subid = PG_GETARG_OID(0);
 	Oid			relid = PG_GETARG_OID(1);
-	Detection	result = {"none"};
+	const Detection *result = &detections[TOMBSTONES_NOT_RETAINED];
+	Oid			index = InvalidOid;
 	TupleDesc	desc;
-	Datum		values[3] = {0};
-	bool		nulls[3] = {0};
+	Datum		values[NUM_COLS] = {0};
+	bool		nulls[NUM_COLS] = {0};
 
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
+		(desc->natts != NUM_COLS && desc->natts != NUM_COLS_V1_0))
+		elog(ERROR, "incorrect number of output arguments");
 
 	if (ConditionalLockRelationOid(relid, AccessShareLock))
 	{
@@ -136,23 +156,21 @@ retain_detection(PG_FUNCTION_ARGS)
 
 		if (rel != NULL)
 		{
-			result = detection_of(rel, subid);
+			result = detection_of(rel, subid, &index);
 			relation_close(rel, NoLock);
 		}
 		UnlockRelationOid(relid, AccessShareLock);
 	}
 	else
-	{
-		result.method = "unknown";
-		result.reason = "the table is locked";
-	}
+		result = &table_locked;
 
-	values[0] = CStringGetTextDatum(result.method);
-	values[1] = ObjectIdGetDatum(result.index);
-	nulls[1] = !OidIsValid(result.index);
-	nulls[2] = result.reason == NULL;
-	if (!nulls[2])
-		values[2] = CStringGetTextDatum(result.reason);
+	values[COL_METHOD] = CStringGetTextDatum(result->method);
+	values[COL_INDEX] = ObjectIdGetDatum(index);
+	nulls[COL_INDEX] = !OidIsValid(index);
+	nulls[COL_REASON] = result->reason == NULL;
+	if (!nulls[COL_REASON])
+		values[COL_REASON] = CStringGetTextDatum(result->reason);
+	values[COL_CODE] = CStringGetTextDatum(result->code);
 
 	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
 }

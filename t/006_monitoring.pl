@@ -98,17 +98,42 @@ cmp_ok($samples->{"pg_retain_apply_${_}_seconds postgres,sub"},
 	'>', 0, "$_ is counted")
   foreach qw(down lag);
 
-# Labels must not vary with XIDs, sizes or error messages.
-(my $query = $queries{waiting}) =~ s/retain\.subscriptions/s/;
-is( $sub->sql(
-		"WITH s AS (SELECT 'd' AS datname, 's' AS subname, unnest(ARRAY[
-			'local transaction 7 (prepared)', 'publisher''s commit of transaction 7',
-			'apply lag of 7 bytes', 'apply lag: worker is waiting for a lock',
-			'sync of table s.t7', E'probe connection: port 7\\nrefused']) AS waiting_for)
-		 SELECT string_agg(waiting_for, '|') FROM ($query) q"),
-	"local transaction|publisher's commit|apply lag|"
-	  . 'apply lag: worker is waiting for a lock|sync|probe connection',
-	'waiting_for as a label');
+# Labels must not vary with XIDs, sizes or error messages, nor with the version.
+my @waits = (
+	[ 'setting', 'setting wal_level' ],
+	[ 'disabled', 'disabled' ],
+	[ 'no_worker', 'no worker' ],
+	[ 'not_connected', 'no worker connected to the publisher' ],
+	[ 'apply_lock', 'apply lag: worker is waiting for a lock' ],
+	[ 'apply_transaction', 'apply lag: worker is in a long transaction' ],
+	[ 'apply_lag', 'apply lag', ' of 7 bytes' ],
+	[ 'local_transaction', 'local transaction', ' 7 (pid 8)' ],
+	[ 'prepared_transaction', 'local transaction', ' 7 (prepared)' ],
+	[ 'probe', 'probe connection', ": port 7\nrefused" ],
+	[ 'reply', "publisher's reply" ],
+	[ 'clock', "publisher's clock" ],
+	[ 'remote_commit', "publisher's commit", ' of transaction 7' ],
+	[ 'table_sync', 'sync', ' of table s.t7' ]);
+my $waits = join ', ',
+  map { "('$_->[0]', \$\$$_->[1]" . ($_->[2] // '') . '$$)' } @waits;
+
+foreach my $case (
+	[ 'prose AS waiting_for', 'labels without codes, as in version 1.1' ],
+	[
+		"code AS waiting_code,
+		 CASE code WHEN 'setting' THEN prose ELSE 'other words' END AS waiting_for",
+		'the same labels from codes'
+	])
+{
+	(my $query = $queries{waiting}) =~ s/retain\.subscriptions/waits/;
+
+	is( $sub->sql(
+			"WITH waits AS (SELECT 'd' AS datname, 's' AS subname, $case->[0]
+							FROM (VALUES $waits) v (code, prose))
+			 SELECT waiting_for FROM ($query) q"),
+		join("\n", map { $_->[1] } @waits),
+		$case->[1]);
+}
 
 my @unknown = grep { !$seen{$_} } slurp_file($rules) =~ /\b(pg_retain_\w+)/g;
 is("@unknown", '', 'the rules use only metrics of the collector');
@@ -122,5 +147,10 @@ SKIP:
 	command_ok([qw(promtool test rules monitoring/pg_retain.rules.test.yml)],
 		'the alerts fire when they should');
 }
+
+$pair->stall;
+$sub->sql("DROP EXTENSION pg_retain; CREATE EXTENSION pg_retain VERSION '1.1'");
+is(scrape()->{'pg_retain_waiting postgres,sub,disabled'},
+	1, 'the collector works with version 1.1');
 
 done_testing();
