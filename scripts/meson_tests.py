@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 CORE_SUITES = ("regress", "isolation", "subscription")
+TEST_FILES = ("t/*.pl", "sql/*.sql", "specs/*.spec")
 FAILURE_LINES = 15
 
 
@@ -48,7 +49,7 @@ def print_touched(build: Path, files: list[str]) -> int:
     chosen = {test.name for test in tests if test.suite in CORE_SUITES}
     for file in (Path(name).resolve() for name in files):
         covering = {test.name for test in tests if test.covers(file)}
-        if not covering and file.parent.name == "t" and file.suffix == ".pl":
+        if not covering and any(file.match(pattern) for pattern in TEST_FILES):
             sys.exit(f"error: {file} would never run, since no meson.build lists it")
         chosen |= covering
     print(*sorted(chosen), sep="\n")
