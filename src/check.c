@@ -13,7 +13,7 @@
 #include "commands/defrem.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "replication/retention_resolve.h"
+#include "replication/resolution_check.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 

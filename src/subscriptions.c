@@ -18,8 +18,8 @@
 #include "access/xlog.h"
 #include "catalog/pg_subscription.h"
 #include "funcapi.h"
-#include "replication/retention.h"
-#include "replication/retention_detect.h"
+#include "pgstat.h"
+#include "replication/retention_launcher.h"
 #include "replication/retention_options.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -238,7 +238,7 @@ retain_subscriptions(PG_FUNCTION_ARGS)
 		put(&row, COL_RETAIN_DEAD_TUPLES, BoolGetDatum(sub->retaindeadtuples));
 		put(&row, COL_MAX_RETENTION_DURATION, Int32GetDatum(sub->maxretention));
 		put_text(&row, COL_CONFLICT_RESOLUTION,
-				 GetSubscriptionOption(sub->oid, "conflict_resolution"));
+				 GetLabelOptionText(sub->oid, LABEL_OPTION_CONFLICT_RESOLUTION));
 		put(&row, COL_CONFL_UPDATE_DELETED,
 			Int64GetDatum(pgstat_fetch_subscription_update_deleted(sub->oid)));
 
