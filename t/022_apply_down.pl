@@ -58,7 +58,8 @@ is($pair->status('apply_down_since'), $since, 'reconnecting is no recovery');
 is($pair->status("apply_lag >= now() - apply_down_since"),
 	't', 'the lag counts from the commit that is stuck');
 
-my ($skip) = wait_for_finding($sub, $down) =~ /^-- (ALTER .* SKIP .*)$/m;
+my ($skip) = wait_for_finding($sub, "$down AND detail LIKE '%conflict=%'") =~
+  /^-- (ALTER .* SKIP .*)$/m;
 $sub->sql($skip);
 $pair->wait_for_status("$working AND apply_lag = '0'");
 is(findings($sub, $down), '', 'the SKIP that is offered works');
@@ -98,8 +99,11 @@ is(findings($sub, $down), '', 'catching up is a recovery');
 $sub->sql('ALTER TABLE "T t" ADD CONSTRAINT small CHECK (id < 1000)');
 $pub->sql('INSERT INTO "T t" SELECT generate_series(10, 5000)');
 $sub->wait_for_log(qr/parallel apply worker exited due to error/);
-like($pair->status('apply_error'),
-	qr/violates check constraint "small"/, 'a parallel worker');
+unlike($pair->status('apply_error'),
+	qr/exited due to error/, 'a parallel worker');
+
+# A retry can fail early, while its predecessor still has the origin or slot.
+$pair->wait_for_status(q{apply_error LIKE '%check constraint "small"'});
 
 # disable_on_error
 $pair->alter('SET (disable_on_error)');
