@@ -130,7 +130,7 @@ detection_of(Relation rel, Oid subid, Oid *index)
 	if (!try_lock_all(indexes))
 		return &index_locked;
 
-	*index = RetentionDetectionIndex(rel, subid, &access);
+	*index = RetentionTombstoneIndex(rel, subid, &access);
 	unlock_all(indexes);
 
 	return &detections[access];

@@ -97,4 +97,12 @@ is( findings($sub, $lww),
 	'error|last_write_wins|public.filtered',
 	'with the option, later damage is an error before apply meets it');
 
+$pair->stall;
+$sub->sql(
+	"UPDATE pg_shseclabel SET label = 'first_write_wins'
+	 WHERE provider = 'pg_retain.conflict_resolution'");
+is( findings($sub, "$lww AND detail LIKE '%unknown conflict_resolution%'"),
+	'error|last_write_wins|sub',
+	'so is a method that only a later release knows');
+
 done_testing();

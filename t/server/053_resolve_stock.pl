@@ -84,6 +84,29 @@ foreach my $version (@versions)
 	if ($version < 16)
 	{
 		my $connstr = $sub->connstr . ' dbname=postgres';
+		my $forwarded =
+		  "SELECT count(*) FROM retain.divergences WHERE cause = 'third_node'";
+
+		# It also forwards writes under an origin, with any commit time or none.
+		$pub->configure(logical_decoding_work_mem => '64kB');
+		$pub->sql("SELECT pg_replication_origin_create('loader')");
+		foreach my $case (
+			[ 'small', 1, "UPDATE t SET v = 'loaded' WHERE id = 3" ],
+			[
+				'streamed', 2,
+				"BEGIN; SELECT pg_replication_origin_xact_setup('0/1', now());
+				 INSERT INTO narrow SELECT generate_series(10, 5000); COMMIT"
+			])
+		{
+			my ($name, $tables, $write) = @$case;
+
+			$pub->sql(
+				"SELECT pg_replication_origin_session_setup('loader'); $write;
+				 SELECT pg_replication_origin_session_reset()");
+			$pair->catch_up;
+			is($sub->sql($forwarded), $tables,
+				"$version: a $name transaction with an origin is recorded");
+		}
 
 		$sub->sql('CREATE PUBLICATION back FOR TABLE t');
 		$pub->sql(
