@@ -184,6 +184,31 @@ reports($group, 'coerced_value:t', 'a value that does not fit another type');
 $node_a->sql('ALTER TABLE t ALTER v TYPE real USING v * 2');
 reports($group, 'rewritten_values:t', 'values that ALTER TABLE computes');
 
+$group->on_all('ALTER TABLE empty DROP f, REPLICA IDENTITY FULL');
+foreach my $case (
+	[ 'numeric(10, 2)', 'numeric(10, 1)', '1.20', '1.25' ],
+	[ 'float8', 'real', '0.5', '0.123456789012' ],
+	[ 'timestamp', 'timestamp(0)', '2000-01-01', '2000-01-01 00:00:00.4' ],
+	[ 'timestamp', 'date', '2000-01-01', '2000-01-01 12:00' ],
+	[ 'varchar(9)', 'varchar(2)', 'ab', 'ab ' ])
+{
+	my ($wide, $narrow, $fits, $altered) = @$case;
+	my $there_and_back =
+	  "ALTER TABLE empty ALTER w TYPE $narrow; ALTER TABLE empty ALTER w TYPE $wide";
+
+	$group->on_all("ALTER TABLE empty ADD w $wide");
+	$node_a->sql("UPDATE empty SET w = '$fits'; $there_and_back");
+	reports($group, '', "$wide to $narrow, with a value that fits");
+	$node_a->sql("UPDATE empty SET w = '$altered'; $there_and_back");
+	reports($group, 'rewritten_values:empty', 'and with one that does not');
+
+	$node_b->sql("UPDATE empty SET w = NULL; ALTER TABLE empty ALTER w TYPE $narrow");
+	$group->settle;
+	$node_a->sql("UPDATE empty SET w = '$altered'");
+	reports($group, 'coerced_value:empty', 'which is also noticed on arrival');
+	$group->on_all('ALTER TABLE empty DROP w');
+}
+
 $node_a->sql(
 	"SELECT pg_logical_emit_message(true, 'pg_retain', m)
 	 FROM unnest('{\"\", x, \"\\\\x5554463800ff00\"}'::bytea[]) m;

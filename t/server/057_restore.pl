@@ -128,9 +128,10 @@ foreach my $version (Retain::Node::stock_versions())
 		name => 'a_to_b',
 		publisher => { stock => $version });
 	my ($pub, $sub) = $one_way->nodes;
-	my $causes = 'SELECT cause FROM retain.divergences';
+	my $causes = 'SELECT DISTINCT cause FROM retain.divergences';
 
-	$one_way->on_both('CREATE TABLE t (id int PRIMARY KEY)');
+	$one_way->on_both(
+		'CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL)');
 	$one_way->subscribe;
 	$pub->sql('INSERT INTO t VALUES (1); CREATE TABLE other ()');
 	$pub->wait_for_catchup('a_to_b', 'flush', $pub->lsn('flush'));
@@ -156,7 +157,8 @@ foreach my $version (Retain::Node::stock_versions())
 		$one_way->catch_up;
 	};
 
-	$sub->sql("SELECT retain.confirm_equal('a_to_b')");
+	is($sub->sql("SELECT retain.confirm_equal('a_to_b')"),
+		2, "$version: which is dismissed for each table");
 	$pub->backup('backup');
 	$pub->sql('INSERT INTO t VALUES (2);' . $wal x 3);
 	$pub->wait_for_catchup('a_to_b', 'flush', $pub->lsn('flush'));
