@@ -228,11 +228,6 @@ sub upgrade_pair
 sub replay_deltas
 {
 	my ($release) = @_;
-	my ($settings) = run_command([qw(postgres --describe-config)]);
-
-	plan skip_all => 'the server lacks the wal-delta series'
-	  unless $settings =~ /^wal_update_delta\t/m;
-
 	my $node = Retain::Node->create(
 		basename($release) . '_deltas',
 		install_path => $release,
@@ -260,13 +255,18 @@ sub replay_deltas
 	return;
 }
 
+my ($settings) = run_command([qw(postgres --describe-config)]);
+
 foreach my $release (@releases)
 {
-	my $name = basename($release);
+	upgrade_pair($release, $_) for qw(fast immediate);
 
-	subtest("$name, $_ shutdown", \&upgrade_pair, $release, $_)
-	  for qw(fast immediate);
-	subtest("$name, WAL deltas", \&replay_deltas, $release);
+  SKIP:
+	{
+		skip 'the server lacks the wal-delta series', 2
+		  unless $settings =~ /^wal_update_delta\t/m;
+		replay_deltas($release);
+	}
 }
 
 done_testing();
