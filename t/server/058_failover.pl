@@ -43,12 +43,17 @@ sub new_standby
 		'a lasting copy of the slot',
 		sub {
 			$node_b->sql(
-				'SELECT pg_current_xact_id(); SELECT pg_log_standby_snapshot()');
+				"SELECT pg_log_standby_snapshot();
+				 SELECT pg_logical_emit_message(false, 'test', '', flush => true)");
 			$to_a->catch_up;
+
+			# A slot that moves on past the standby cannot be copied.
+			$to_a->stall;
 			$node_b->wait_for_replay_catchup($standby);
+			$standby->sql('SELECT pg_sync_replication_slots()');
+			$to_a->release;
 			$standby->sql(
-				'SELECT FROM pg_sync_replication_slots();
-				 SELECT NOT temporary FROM pg_replication_slots') =~ /t/;
+				'SELECT count(*) FROM pg_replication_slots WHERE NOT temporary');
 		});
 	return $standby;
 }
