@@ -113,8 +113,8 @@ configure() {
 	echo "$1" >"$obj/prefix.stamp"
 }
 
-# install_server PREFIX [DESTDIR]: build the flavour in use, and install it.
-install_server() {
+# compile_server PREFIX: build the flavour in use.
+compile_server() {
 	local targets=(all) what
 	what="PostgreSQL $(stock_version)"
 	[[ $flavour != assert ]] || targets+=(testprep)
@@ -122,6 +122,11 @@ install_server() {
 	configure "$1"
 	step "Compiling $what (some minutes the first time)" "$flavour-compile" \
 		ninja -C "$obj" -j "$jobs" "${targets[@]}"
+}
+
+# install_server PREFIX [DESTDIR]: build the flavour in use, and install it.
+install_server() {
+	compile_server "$1"
 	step "Installing in ${2:-}$1" "$flavour-install" \
 		env DESTDIR="${2:-}" meson install -C "$obj" --no-rebuild
 }
@@ -166,6 +171,9 @@ install_flavour() {
 		rm -rf "$prefix"
 		install_server "$prefix"
 		echo "$inputs" >"$prefix/server.stamp"
+	elif [[ $flavour == assert ]]; then
+		# The tests also run from the build, which lint may have left with other series.
+		compile_server "$prefix"
 	fi
 
 	if [[ $flavour == patched ]] && with_extension; then
