@@ -6,6 +6,10 @@
  * We take AccessShareLock and read the heap page by page.  Retained versions
  * are copied under the buffer lock; everything else happens without it.
  *
+ * They can move to the store meanwhile.  So they are put aside until the end of
+ * the table, and its cutoff at that time says which count, and which of the
+ * store's.
+ *
  * The caller sees what a SELECT would have shown of those rows.  As there, the
  * privileges and policies are those of the table that was named, not those of
  * its partitions.
@@ -33,8 +37,10 @@
 #include "parser/parse_relation.h"
 #include "replication/origin.h"
 #include "replication/retention_writes.h"
+#include "retained.h"
 #include "row_security.h"
 #include "storage/bufmgr.h"
+#include "store/store.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/injection_point.h"
@@ -55,30 +61,33 @@ enum
 	COL_DELETED_AT,
 	COL_ORIGIN,
 	COL_BYTES,
-	NUM_COLS
-};
+	NUM_COLS,
 
-/* A private copy of a retained version */
-typedef struct RetainedVersion
-{
-	HeapTuple	tuple;
-	TransactionId deleter;
-} RetainedVersion;
+	/* of the rows that are put aside */
+	COL_RETAINED_UNTIL = NUM_COLS
+};
 
 typedef struct DeletedRowScan
 {
 	ReturnSetInfo *rsinfo;
 	MemoryContext page_context;
+	TupleDesc	aside_desc;
+	Tuplestorestate *aside;
 
 	/* the table that was named */
 	Relation	root;
 	bool		all_columns;	/* may the user read all of them? */
 	RowFilter  *filter;			/* NULL without row security */
+	Snapshot	snapshot;		/* for the subqueries of policies */
+	bool		left_out;		/* a row that the policies cannot judge? */
 
 	/* the table being read: the same one, or a partition */
 	Relation	leaf;
 	Relation	key;			/* NULL if it has none */
+	RowIdentity *identity;
 	List	   *key_columns;	/* attribute numbers */
+	Bitmapset  *policy_columns;
+	FullTransactionId cutoff;	/* as of the end of the heap */
 	TupleConversionMap *to_root;	/* NULL if the layouts match */
 } DeletedRowScan;
 
@@ -135,67 +144,15 @@ check_key_privileges(DeletedRowScan *scan)
 	}
 }
 
-/* The key's columns or, without a key, all stored columns */
-static List *
-get_key_columns(Relation rel, Relation key)
-{
-	TupleDesc	desc = RelationGetDescr(rel);
-	List	   *columns = NIL;
-
-	if (key != NULL)
-	{
-		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(key); i++)
-			columns = lappend_int(columns, key->rd_index->indkey.values[i]);
-		return columns;
-	}
-
-	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute att = TupleDescAttr(desc, i);
-
-		if (!att->attisdropped && att->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL)
-			columns = lappend_int(columns, att->attnum);
-	}
-	return columns;
-}
-
 /* Return the RetainedVersions of one page. */
 static List *
 read_page(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 {
 	Buffer		buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
-	Page		page = BufferGetPage(buffer);
-	List	   *versions = NIL;
-	FullTransactionId horizon;
-	OffsetNumber maxoff;
+	List	   *versions;
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	horizon = RelationRetentionHorizon(rel);
-	maxoff = PageGetMaxOffsetNumber(page);
-	for (OffsetNumber off = FirstOffsetNumber; off <= maxoff; off++)
-	{
-		ItemId		item = PageGetItemId(page, off);
-		HeapTupleData tuple;
-		TransactionId deleter;
-		RetainedVersion *version;
-
-		if (!ItemIdIsNormal(item))
-			continue;
-
-		tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
-		tuple.t_len = ItemIdGetLength(item);
-		tuple.t_tableOid = RelationGetRelid(rel);
-		ItemPointerSet(&tuple.t_self, block, off);
-
-		deleter = HeapTupleTombstoneDeleter(rel, &tuple, buffer, horizon);
-		if (!TransactionIdIsValid(deleter))
-			continue;
-
-		version = palloc_object(RetainedVersion);
-		version->tuple = heap_copytuple(&tuple);
-		version->deleter = deleter;
-		versions = lappend(versions, version);
-	}
+	versions = retained_on_page(rel, buffer, RelationRetentionCutoff(rel));
 	UnlockReleaseBuffer(buffer);
 
 	return versions;
@@ -204,8 +161,8 @@ read_page(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 /*
  * Return the tuple with the out-of-line values fetched that we will look at.
  *
- * No snapshot protects those: when the horizon moves they can go at any moment.
- * If they are gone, detection has no more use for the row, and we return NULL.
+ * No snapshot protects those: when the cutoff moves they can go at any moment.
+ * If they are gone, we return NULL.
  */
 static HeapTuple
 fetch_toast(DeletedRowScan *scan, HeapTuple tuple)
@@ -281,62 +238,133 @@ origin_name(RepOriginId origin)
 	return replorigin_by_oid(origin, true, &name) ? name : psprintf("%u", origin);
 }
 
-static void
-put_row(DeletedRowScan *scan, const RetainedVersion *version)
+/*
+ * May the user see this row?  A policy cannot judge one that lacks a column that
+ * it looks at, which "complete" denies.
+ */
+static bool
+is_visible(DeletedRowScan *scan, HeapTuple tuple, bool complete)
 {
-	HeapTuple	stored = version->tuple;
-	HeapTuple	tuple;
-	Datum		values[NUM_COLS] = {0};
-	bool		nulls[NUM_COLS] = {0};
+	bool		passes;
+
+	if (scan->filter == NULL)
+		return true;
+	if (!complete)
+	{
+		scan->left_out = true;
+		return false;
+	}
+
+	PushActiveSnapshot(scan->snapshot);
+	passes = row_filter_passes(scan->filter,
+							   scan->to_root ? execute_attr_map_tuple(tuple, scan->to_root) : tuple,
+							   RelationGetRelid(scan->leaf));
+	PopActiveSnapshot();
+
+	return passes;
+}
+
+static bool
+policies_need_only_key(DeletedRowScan *scan)
+{
+	return bms_is_subset(scan->policy_columns, listed_columns(scan->leaf, scan->identity));
+}
+
+/* Set all columns but those that only a row in the heap has. */
+static void
+describe_row(DeletedRowScan *scan, HeapTuple tuple, TransactionId deleter, bool updated,
+			 Datum *values, bool *nulls)
+{
 	TimestampTz time = 0;
 	RepOriginId origin = InvalidRepOriginId;
-	bool		deleted;
-
-	/* A policy cannot judge a row of which only the key is left. */
-	if (scan->filter != NULL && HeapTupleHasNote(stored, HEAP_NOTE_KEY_ONLY))
-		return;
-
-	tuple = fetch_toast(scan, stored);
-	if (tuple == NULL)
-		return;
-
-	if (scan->filter != NULL &&
-		!row_filter_passes(scan->filter,
-						   scan->to_root ? execute_attr_map_tuple(tuple, scan->to_root) : tuple,
-						   RelationGetRelid(scan->leaf)))
-		return;
-
-	/* A move to another partition is a delete in this one. */
-	deleted = !HeapTupleWasUpdated(stored);
 
 	values[COL_RELID] = ObjectIdGetDatum(RelationGetRelid(scan->leaf));
-	values[COL_CTID] = PointerGetDatum(&stored->t_self);
 	values[COL_KEY] = key_as_jsonb(scan, tuple);
-	values[COL_OPERATION] = CStringGetTextDatum(deleted ? "delete" : "update");
-	values[COL_XID] = TransactionIdGetDatum(version->deleter);
+	values[COL_OPERATION] = CStringGetTextDatum(updated ? "update" : "delete");
+	values[COL_XID] = TransactionIdGetDatum(deleter);
 
 	nulls[COL_DELETED_AT] = !track_commit_timestamp ||
-		!RetentionGetCommitData(version->deleter, &time, &origin);
+		!RetentionGetCommitData(deleter, &time, &origin);
 	values[COL_DELETED_AT] = TimestampTzGetDatum(time);
 	nulls[COL_ORIGIN] = origin == InvalidRepOriginId;
 	if (!nulls[COL_ORIGIN])
 		values[COL_ORIGIN] = CStringGetTextDatum(origin_name(origin));
+}
+
+static void
+put_aside(DeletedRowScan *scan, const RetainedVersion *version)
+{
+	TupleDesc	desc = RelationGetDescr(scan->leaf);
+	HeapTuple	stored = version->tuple;
+	HeapTuple	tuple = fetch_toast(scan, stored);
+	Datum		values[NUM_COLS + 1] = {0};
+	bool		nulls[NUM_COLS + 1] = {0};
+
+	/* A move to another partition is a delete in this one. */
+	bool		updated = HeapTupleWasUpdated(stored);
+
+	if (tuple == NULL ||
+		!is_visible(scan, tuple,
+					!HeapTupleHasNote(stored, HEAP_NOTE_KEY_ONLY) || policies_need_only_key(scan)))
+		return;
+
+	describe_row(scan, tuple, version->deleter, updated, values, nulls);
+	values[COL_CTID] = PointerGetDatum(&stored->t_self);
+	values[COL_RETAINED_UNTIL] = TransactionIdGetDatum(retained_until(version, desc, scan->identity));
 
 	/*
 	 * The size tells something about every column.  An update's out-of-line
 	 * values may belong to the new version too, so they do not count.
 	 */
 	nulls[COL_BYTES] = !scan->all_columns;
-	values[COL_BYTES] =
-		Int64GetDatum(stored->t_len +
-					  (deleted ? toast_bytes(stored, RelationGetDescr(scan->leaf)) : 0));
+	values[COL_BYTES] = Int64GetDatum(stored->t_len + (updated ? 0 : toast_bytes(stored, desc)));
 
-	tuplestore_putvalues(scan->rsinfo->setResult, scan->rsinfo->setDesc, values, nulls);
+	tuplestore_putvalues(scan->aside, scan->aside_desc, values, nulls);
+}
+
+/* Return those of the rows that were put aside that are not older than this. */
+static void
+put_heap_rows(DeletedRowScan *scan, TransactionId oldest)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(scan->aside_desc, &TTSOpsMinimalTuple);
+
+	while (tuplestore_gettupleslot(scan->aside, true, false, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(slot);
+		if (TransactionIdFollowsOrEquals(DatumGetTransactionId(slot->tts_values[COL_RETAINED_UNTIL]), oldest))
+			tuplestore_putvalues(scan->rsinfo->setResult, scan->rsinfo->setDesc,
+								 slot->tts_values, slot->tts_isnull);
+	}
+	ExecDropSingleTupleTableSlot(slot);
+	tuplestore_clear(scan->aside);
+}
+
+static void
+put_stored_row(const Bin *bin, const StoreRow *row, TupleTableSlot *slot, void *arg)
+{
+	DeletedRowScan *scan = arg;
+	MemoryContext old = MemoryContextSwitchTo(scan->page_context);
+	HeapTuple	tuple = ExecCopySlotHeapTuple(slot);
+	Datum		values[NUM_COLS] = {0};
+	bool		nulls[NUM_COLS] = {[COL_CTID] = true,[COL_BYTES] = true};
+
+	if (FullTransactionIdPrecedes(row->xid, scan->cutoff) &&
+		is_visible(scan, tuple, (row->flags & TOMBSTONE_KEY_ONLY) ? policies_need_only_key(scan) :
+				   bin_has_columns(bin, scan->policy_columns)))
+	{
+		describe_row(scan, tuple, row->deleter, row->flags & TOMBSTONE_UPDATED, values, nulls);
+		tuplestore_putvalues(scan->rsinfo->setResult, scan->rsinfo->setDesc, values, nulls);
+	}
+	MemoryContextSwitchTo(old);
+	MemoryContextReset(scan->page_context);
 }
 
 static void
 scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 {
+	FullTransactionId horizon;
+	Bitmapset  *columns;
 	BlockNumber nblocks;
 
 	if (!RelationIsEnrolled(leaf))
@@ -345,8 +373,13 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 	scan->leaf = leaf;
 	scan->key = leaf->rd_retention->keyed ?
 		index_open(leaf->rd_retention->keyindex, AccessShareLock) : NULL;
-	scan->key_columns = get_key_columns(leaf, scan->key);
+	scan->identity = RowIdentityCreate(leaf);
+	columns = listed_columns(leaf, scan->identity);
+	scan->key_columns = NIL;
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+		scan->key_columns = lappend_int(scan->key_columns, attnum);
 	check_key_privileges(scan);
+	scan->policy_columns = policy_columns(scan->root, leaf);
 	scan->to_root = convert_tuples_by_name(RelationGetDescr(leaf),
 										   RelationGetDescr(scan->root));
 
@@ -361,11 +394,24 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 
 		versions = read_page(leaf, block, strategy);
 		foreach_ptr(RetainedVersion, version, versions)
-			put_row(scan, version);
+			put_aside(scan, version);
 
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(scan->page_context);
 	}
+
+	INJECTION_POINT("pg_retain-before-store-listing", NULL);
+
+	RelationRefreshRetention(leaf);
+	horizon = RelationRetentionHorizon(leaf);
+	scan->cutoff = RelationRetentionCutoff(leaf);
+	if (RelationNeedsTombstoneStore(leaf))
+	{
+		put_heap_rows(scan, XidFromFullTransactionId(scan->cutoff));
+		store_list(leaf, scan->identity, horizon, put_stored_row, scan);
+	}
+	else
+		put_heap_rows(scan, InvalidTransactionId);
 
 	if (scan->key != NULL)
 		index_close(scan->key, AccessShareLock);
@@ -400,6 +446,12 @@ retain_deleted_rows(PG_FUNCTION_ARGS)
 
 	scan.all_columns = check_table_privileges(scan.root);
 	scan.filter = row_filter_create(scan.root);
+	scan.snapshot = GetActiveSnapshot();
+	scan.aside = tuplestore_begin_heap(false, false, work_mem);
+	scan.aside_desc = CreateTemplateTupleDesc(NUM_COLS + 1);
+	for (int attnum = 1; attnum <= NUM_COLS; attnum++)
+		TupleDescCopyEntry(scan.aside_desc, attnum, scan.rsinfo->setDesc, attnum);
+	TupleDescInitEntry(scan.aside_desc, COL_RETAINED_UNTIL + 1, NULL, XIDOID, -1, 0);
 	scan.page_context = AllocSetContextCreate(CurrentMemoryContext, "deleted rows of a page",
 											  ALLOCSET_DEFAULT_SIZES);
 
@@ -416,6 +468,15 @@ retain_deleted_rows(PG_FUNCTION_ARGS)
 		scan_leaf(&scan, leaf, strategy);
 		table_close(leaf, NoLock);
 	}
+	tuplestore_end(scan.aside);
+
+	/* How many they are is not for this user to know. */
+	if (scan.left_out)
+		ereport(WARNING,
+				errmsg("the list of deleted rows of table \"%s\" may be incomplete",
+					   RelationGetRelationName(scan.root)),
+				errdetail("Row-level security looks at columns that some deleted rows no longer have."),
+				errhint("A role that bypasses row-level security can list them all."));
 	relation_close(scan.root, NoLock);
 
 	return (Datum) 0;

@@ -41,6 +41,7 @@
 #include "executor/executor.h"
 #include "local_table.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -211,6 +212,12 @@ local_table_close(LocalTable *table)
 	pfree(table);
 }
 
+bool
+local_table_has_blocks(LocalTable *table)
+{
+	return RelationGetNumberOfBlocks(table->rel) > 0;
+}
+
 static void
 prepare_to_insert(LocalTable *table)
 {
@@ -291,13 +298,26 @@ local_table_beginscan(LocalTable *table, const char *index_name,
 					  int nkeys, const ScanKeyData *keys)
 {
 	LocalScan  *scan = palloc0_object(LocalScan);
-	ScanKey		mapped = palloc_array(ScanKeyData, nkeys);
 
 	scan->table = table;
 	scan->snapshot = RegisterSnapshot(GetActiveSnapshot());
 	scan->slot = table_slot_create(table->rel, NULL);
 	if (index_name != NULL)
 		scan->index = open_index(table, index_name);
+
+	if (scan->index != NULL)
+		scan->index_scan = index_beginscan(table->rel, scan->index, scan->snapshot, NULL, nkeys, 0);
+	local_table_rescan(scan, nkeys, keys);
+
+	return scan;
+}
+
+/* Start again, with as many other keys. */
+void
+local_table_rescan(LocalScan *scan, int nkeys, const ScanKeyData *keys)
+{
+	LocalTable *table = scan->table;
+	ScanKey		mapped = palloc_array(ScanKeyData, nkeys);
 
 	for (int i = 0; i < nkeys; i++)
 	{
@@ -309,16 +329,13 @@ local_table_beginscan(LocalTable *table, const char *index_name,
 	}
 
 	if (scan->index != NULL)
-	{
-		scan->index_scan = index_beginscan(table->rel, scan->index, scan->snapshot, NULL, nkeys, 0);
 		index_rescan(scan->index_scan, mapped, nkeys, NULL, 0);
-	}
+	else if (scan->table_scan != NULL)
+		table_rescan(scan->table_scan, mapped);
 	else
 		scan->table_scan = table_beginscan_strat(table->rel, scan->snapshot, nkeys, mapped,
 												 true, false);
 	pfree(mapped);
-
-	return scan;
 }
 
 /*
@@ -329,11 +346,18 @@ bool
 local_table_getnext(LocalScan *scan, ScanDirection direction, Datum *values, bool *nulls)
 {
 	LocalTable *table = scan->table;
+	MemoryContext old;
+	bool		found;
 
 	CHECK_FOR_INTERRUPTS();
-	if (!(scan->index != NULL ?
-		  index_getnext_slot(scan->index_scan, direction, scan->slot) :
-		  table_scan_getnextslot(scan->table_scan, direction, scan->slot)))
+
+	/* An index scan allocates as it goes, and the caller may reset its context. */
+	old = MemoryContextSwitchTo(GetMemoryChunkContext(scan));
+	found = scan->index != NULL ?
+		index_getnext_slot(scan->index_scan, direction, scan->slot) :
+		table_scan_getnextslot(scan->table_scan, direction, scan->slot);
+	MemoryContextSwitchTo(old);
+	if (!found)
 		return false;
 
 	for (int i = 0; i < table->desc->ncolumns; i++)
@@ -346,11 +370,24 @@ local_table_getnext(LocalScan *scan, ScanDirection direction, Datum *values, boo
 	return true;
 }
 
-/* Delete the row just fetched.  It is an error if somebody else does too. */
+/* Where is the row just fetched? */
+ItemPointerData
+local_table_position(LocalScan *scan)
+{
+	return scan->slot->tts_tid;
+}
+
+/* Delete a row that was fetched.  It is an error if somebody else does too. */
+void
+local_table_delete(LocalScan *scan, ItemPointer tid)
+{
+	simple_table_tuple_delete(scan->table->rel, tid, scan->snapshot);
+}
+
 void
 local_table_delete_current(LocalScan *scan)
 {
-	simple_table_tuple_delete(scan->table->rel, &scan->slot->tts_tid, scan->snapshot);
+	local_table_delete(scan, &scan->slot->tts_tid);
 }
 
 void

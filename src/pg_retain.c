@@ -14,7 +14,7 @@
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",
-					.version = "1.2"
+					.version = "1.3"
 );
 
 void

@@ -16,17 +16,26 @@
 
 #include "access/htup_details.h"
 #include "access/sysattr.h"
+#include "access/table.h"
+#include "catalog/partition.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
+#include "retained.h"
 #include "rewrite/rewriteHandler.h"
 #include "rewrite/rewriteManip.h"
+#include "rewrite/rowsecurity.h"
 #include "row_security.h"
+#include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #define PARAM_ROW		1
 #define PARAM_TABLEOID	2
@@ -39,6 +48,75 @@ struct RowFilter
 
 /* What logs and statistics show as the text of our query */
 static const char query_text[] = "/* row security of retain.deleted_rows */";
+
+/*
+ * Return the numbers of the columns that the policies for reading a table look
+ * at, in a leaf that is the table or a partition of it.
+ */
+Bitmapset *
+policy_columns(Relation rel, Relation leaf)
+{
+	Bitmapset  *columns = NULL;
+
+	if (rel->rd_rsdesc == NULL)
+		return NULL;
+
+	foreach_ptr(RowSecurityPolicy, policy, rel->rd_rsdesc->policies)
+	{
+		if (policy->polcmd != ACL_SELECT_CHR && policy->polcmd != '*')
+			continue;
+
+		foreach_node(Var, var, pull_vars_of_level((Node *) policy->qual, 0))
+		{
+			Form_pg_attribute att;
+
+			if (var->varattno < 0)
+				continue;
+			if (var->varattno == InvalidAttrNumber)
+				return listed_columns(leaf, NULL);
+
+			att = TupleDescAttr(RelationGetDescr(rel), var->varattno - 1);
+			if (att->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+				return listed_columns(leaf, NULL);
+			columns = bms_add_member(columns, get_attnum(RelationGetRelid(leaf), NameStr(att->attname)));
+		}
+	}
+	return columns;
+}
+
+static bool
+has_row_security(Oid relid)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+
+	return HeapTupleIsValid(tuple) && ((Form_pg_class) GETSTRUCT(tuple))->relrowsecurity;
+}
+
+/*
+ * Likewise for the policies of a leaf and of all tables above it.  Those are
+ * normally locked first, so rather than wait for one we assume the worst.
+ */
+Bitmapset *
+all_policy_columns(Relation leaf)
+{
+	Bitmapset  *columns = policy_columns(leaf, leaf);
+
+	foreach_oid(relid, leaf->rd_rel->relispartition ?
+				get_partition_ancestors(RelationGetRelid(leaf)) : NIL)
+	{
+		Relation	ancestor;
+
+		if (!has_row_security(relid))
+			continue;
+		if (!ConditionalLockRelationOid(relid, AccessShareLock))
+			return listed_columns(leaf, NULL);
+
+		ancestor = table_open(relid, NoLock);
+		columns = bms_join(columns, policy_columns(ancestor, leaf));
+		table_close(ancestor, AccessShareLock);
+	}
+	return columns;
+}
 
 static Expr *
 make_param(int id, Oid type)

@@ -11,10 +11,13 @@
 #define PG_RETAIN_ROW_SECURITY_H
 
 #include "access/htup.h"
+#include "nodes/bitmapset.h"
 #include "utils/relcache.h"
 
 typedef struct RowFilter RowFilter;
 
+extern Bitmapset *policy_columns(Relation rel, Relation leaf);
+extern Bitmapset *all_policy_columns(Relation leaf);
 extern RowFilter *row_filter_create(Relation rel);
 extern bool row_filter_passes(RowFilter *filter, HeapTuple tuple, Oid tableoid);
 

@@ -14,13 +14,16 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "access/xlog.h"
 #include "funcapi.h"
 #include "replication/retention_gap.h"
 #include "replication/retention_rel.h"
 #include "replication/retention_tombstone.h"
 #include "storage/lmgr.h"
+#include "store/store.h"
 #include "utils/builtins.h"
+#include "utils/rel.h"
 #include "utils/timestamp.h"
 
 /* Output columns of retain._detection() */
@@ -56,6 +59,7 @@ static const Detection index_locked = {"index_locked", "unknown", "an index is l
 
 PG_FUNCTION_INFO_V1(retain_enrollments);
 PG_FUNCTION_INFO_V1(retain_detection);
+PG_FUNCTION_INFO_V1(retain_moved);
 
 /*
  * One row per table and subscription that is enrolled in this database.
@@ -173,5 +177,53 @@ retain_detection(PG_FUNCTION_ARGS)
 		values[COL_REASON] = CStringGetTextDatum(result->reason);
 	values[COL_CODE] = CStringGetTextDatum(result->code);
 
+	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
+}
+
+/* Lock the store and its indexes, unless that would take a wait. */
+static bool
+try_lock_store(void)
+{
+	Oid			relid = RetentionStoreRelation();
+	Relation	rel;
+	bool		locked;
+
+	if (!ConditionalLockRelationOid(relid, AccessShareLock) ||
+		(rel = try_table_open(relid, NoLock)) == NULL)
+		return false;
+
+	locked = try_lock_all(RelationGetIndexList(rel));
+	table_close(rel, NoLock);
+	return locked;
+}
+
+/*
+ * The rows and bytes that the store holds of a table; null if it is locked.
+ */
+Datum
+retain_moved(PG_FUNCTION_ARGS)
+{
+	LocalTable *store;
+	TupleDesc	desc;
+	int64		rows = 0;
+	int64		bytes = 0;
+	Datum		values[2];
+	bool		nulls[2] = {0};
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE || desc->natts != lengthof(values))
+		elog(ERROR, "incorrect number of output arguments");
+
+	if (!try_lock_store() || (store = local_table_open(&store_table, AccessShareLock, false)) == NULL)
+		PG_RETURN_NULL();
+
+	foreach_ptr(Bin, bin, bins_read(store, PG_GETARG_OID(0)))
+	{
+		rows += bin->rows;
+		bytes += bin->bytes;
+	}
+	local_table_close(store);
+
+	values[0] = Int64GetDatum(rows);
+	values[1] = Int64GetDatum(bytes);
 	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
 }

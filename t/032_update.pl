@@ -121,6 +121,6 @@ foreach my $version ('1.0', '1.1')
 }
 
 is($sub->sql("SELECT extversion FROM pg_extension WHERE extname = 'pg_retain'"),
-	'1.2', 'that version is 1.2');
+	'1.3', 'that version is 1.3');
 
 done_testing();

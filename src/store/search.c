@@ -1,0 +1,167 @@
+/*-------------------------------------------------------------------------
+ *
+ * search.c
+ *	  Read tombstones from the store.
+ *
+ * Whoever comes here has read the table first, and needs all that has left it by
+ * now.  So we use a snapshot of our own.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "replication/retention_rel.h"
+#include "store.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+/* The arguments of store_search() that its callback needs */
+typedef struct Search
+{
+	StoredTombstoneCallback callback;
+	void	   *arg;
+} Search;
+
+/*
+ * Call back for the tombstones of a bin that the horizon protects, and that have
+ * this hash unless it is NULL.  Without rel, the callback gets no slot.
+ */
+static void
+scan_bin(LocalTable *store, const Bin *bin, const uint32 *hash, FullTransactionId horizon,
+		 Relation rel, BinCallback callback, void *arg)
+{
+	StoreRow	row = {.bin = bin->id,.hash = hash ? *hash : 0};
+	LocalScan  *scan = store_beginscan(store, &row, hash ? 2 : 1);
+	TupleTableSlot *slot = NULL;
+	MemoryContext temporary = NULL;
+
+	while (store_getnext(scan, &row))
+	{
+		if (FullTransactionIdPrecedes(row.xid, horizon))
+			continue;
+
+		if (rel != NULL)
+		{
+			MemoryContext old;
+
+			if (slot == NULL)
+			{
+				slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
+				temporary = AllocSetContextCreate(CurrentMemoryContext, "stored tombstone",
+												  ALLOCSET_SMALL_SIZES);
+			}
+			MemoryContextReset(temporary);
+			old = MemoryContextSwitchTo(temporary);
+			entry_restore(store, bin, &row, slot);
+			MemoryContextSwitchTo(old);
+		}
+		callback(bin, &row, slot, arg);
+	}
+	local_table_endscan(scan);
+
+	if (slot != NULL)
+	{
+		ExecDropSingleTupleTableSlot(slot);
+		MemoryContextDelete(temporary);
+	}
+}
+
+static void
+pass_on(const Bin *bin, const StoreRow *row, TupleTableSlot *slot, void *arg)
+{
+	Search	   *search = arg;
+
+	search->callback(row->deleter, row->inserter, slot, search->arg);
+}
+
+static void
+search_bin(LocalTable *store, const Bin *bin, FullTransactionId horizon, Relation rel,
+		   TupleTableSlot *searchslot, Search *search)
+{
+	RowIdentity *identity = RowIdentityCreate(rel);
+	uint32		hash;
+
+	if (!bin_has_identity(bin, identity))
+		return;
+
+	if (bin_hashes_like(bin, identity))
+	{
+		hash = IdentityHash(bin->columns, bin->layout.nidentity, searchslot);
+		scan_bin(store, bin, &hash, horizon, rel, pass_on, search);
+	}
+	else
+		scan_bin(store, bin, NULL, horizon, rel, pass_on, search);
+}
+
+/*
+ * See TombstoneStoreRoutine.
+ */
+bool
+store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon,
+			 TupleTableSlot *searchslot, StoredTombstoneCallback callback, void *arg)
+{
+	LocalTable *store = local_table_open(&store_table, AccessShareLock, false);
+	Search		search = {callback, arg};
+	bool		found = false;
+
+	if (store == NULL)
+		return false;
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	foreach_ptr(Bin, bin, bins_read(store, RelationGetRelid(rel)))
+	{
+		if (!FullTransactionIdEquals(bin->store_id, store_id))
+			continue;
+
+		found = true;
+		if (callback == NULL || FullTransactionIdPrecedes(bin->newest, horizon))
+			continue;
+
+		if (searchslot != NULL)
+			search_bin(store, bin, horizon, rel, searchslot, &search);
+		else
+			scan_bin(store, bin, NULL, horizon, NULL, pass_on, &search);
+	}
+	PopActiveSnapshot();
+	local_table_close(store);
+
+	return found;
+}
+
+static bool
+is_in_use(Relation rel, const Bin *bin)
+{
+	for (int i = 0; RelationIsEnrolled(rel) && i < rel->rd_retention->nholders; i++)
+	{
+		if (FullTransactionIdEquals(rel->rd_retention->holders[i].store_id, bin->store_id))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Call back for all of a table's tombstones that the horizon protects.  Some may
+ * be copies that a move has made without taking effect yet.
+ */
+void
+store_list(Relation rel, const RowIdentity *identity, FullTransactionId horizon,
+		   BinCallback callback, void *arg)
+{
+	LocalTable *store = local_table_open(&store_table, AccessShareLock, false);
+
+	if (store == NULL)
+		return;
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	foreach_ptr(Bin, bin, bins_read(store, RelationGetRelid(rel)))
+	{
+		if (is_in_use(rel, bin) && bin_has_identity(bin, identity))
+			scan_bin(store, bin, NULL, horizon, rel, callback, arg);
+	}
+	PopActiveSnapshot();
+	local_table_close(store);
+}
