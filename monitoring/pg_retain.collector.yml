@@ -1,5 +1,6 @@
 # A collector for sql_exporter.  Connect as a member of pg_monitor to one database
-# that has the extension: the metrics cover the whole cluster.  A standby has none.
+# that has the extension: all metrics but those of the store cover the whole
+# cluster.  A standby has none.
 #
 # It needs version 1.1 or later of the extension.  With 1.0, each scrape fails with
 # 'column "apply_down_since" does not exist': run ALTER EXTENSION pg_retain UPDATE.
@@ -158,6 +159,24 @@ metrics:
       - conflicts
     query_ref: conflicts
 
+  - metric_name: pg_retain_moved_rows
+    type: gauge
+    help: Deleted rows in the tombstone store of the database that the exporter connects to.
+    key_labels:
+      - datname
+    values:
+      - moved_rows
+    query_ref: store
+
+  - metric_name: pg_retain_moved_bytes
+    type: gauge
+    help: The space that those rows take.
+    key_labels:
+      - datname
+    values:
+      - moved_bytes
+    query_ref: store
+
 queries:
   - query_name: health
     query: |
@@ -234,3 +253,13 @@ queries:
                       ('multiple_unique_conflicts', t.confl_multiple_unique_conflicts)
               ) c (type, conflicts)
       WHERE s.retain_dead_tuples AND NOT pg_is_in_recovery()
+
+  # Versions before 1.3 lack these columns, and then there is no row.
+  - query_name: store
+    query: |
+      SELECT current_database() AS datname, sum(moved_rows) AS moved_rows, sum(moved_bytes) AS moved_bytes
+      FROM (SELECT DISTINCT t.relid, m.*
+            FROM retain.tables t,
+                 jsonb_to_record(to_jsonb(t)) m (moved_rows bigint, moved_bytes bigint)
+            WHERE NOT pg_is_in_recovery()) s
+      HAVING count(moved_rows) > 0

@@ -8,7 +8,8 @@ use warnings FATAL => 'all';
 use Retain::Pair;
 use Test::More;
 
-my $pair = Retain::Pair->create;
+my $pair = Retain::Pair->create(
+	subscriber => { conf => 'conflict_retention_move_delay = -1' });
 my ($pub, $sub) = $pair->nodes;
 
 $pair->on_both(
@@ -139,7 +140,10 @@ $sub->sql(
 	 VACUUM FULL wide");
 is($sub->sql("SELECT key, operation FROM retain.deleted_rows('wide')"),
 	'{"id": 1}|update', 'a row that a rewrite cut down to its key is listed');
-is(keys_for('alice', 'wide'), '', 'except under row security');
+like(
+	keys_for('alice', 'wide'),
+	qr/^psql.*WARNING:  the list .* may be incomplete/,
+	'except under row security, which says so');
 
 # Privileges
 my $all = '{"id": 1} {"id": 2} {"id": 3}';

@@ -100,7 +100,7 @@ foreach my $version ('1.0', '1.1')
 	my ($dump) = run_command([ 'pg_dump', $sub->connstr($db) ]);
 
 	is( join(', ', sort $dump =~ /^GRANT \w+ ON \w+ retain\.("?\w+).* TO reader;$/mg),
-		'"check, _conflict_log, _detection, _subscriptions, subscriptions',
+		'"check, _conflict_log, _detection, _moved, _subscriptions, subscriptions',
 		'and grants, which pg_dump still dumps');
 
 	$pair->on_subscriber('INSERT INTO t VALUES (3)');

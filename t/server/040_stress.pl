@@ -2,6 +2,7 @@
 # Copyright (c) 2025, PostgreSQL Global Development Group
 
 # Random changes and maintenance on the subscriber, checked against a model.
+# Every VACUUM moves tombstones to the store.
 #
 # In each epoch apply is stalled, and the publisher updates every key of every
 # table.  The subscriber then changes its rows at random.  After apply has
@@ -31,6 +32,7 @@ my $pair = Retain::Pair->create(
 		enable_seqscan = off
 		enable_bitmapscan = off
 		enable_sort = off
+		conflict_retention_move_delay = 0
 		log_statement = none}
 	});
 my ($pub, $sub) = $pair->nodes;
@@ -347,6 +349,7 @@ for (; $epoch < $epochs; $epoch++)
 		splice(@deck, rand @deck, 1)->();
 	}
 	on_all('VACUUM %');
+	$counts{moved} += $sub->sql('SELECT sum(moved_rows) FROM retain.tables');
 	$sub->wait_for_replay_catchup($standby);
 
 	my $offset = $sub->log_offset;
@@ -358,7 +361,7 @@ for (; $epoch < $epochs; $epoch++)
 }
 
 cmp_ok($counts{$_} // 0, '>', 0, "some keys were $_")
-  foreach (qw(updated deleted missing));
+  foreach (qw(updated deleted missing moved));
 note explain \%counts;
 
 $pair->stall;

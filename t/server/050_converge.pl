@@ -30,6 +30,7 @@ log_statement = none
 deadlock_timeout = 50ms
 logical_decoding_work_mem = 64kB
 conflict_retention_min_interval = 10ms
+conflict_retention_move_delay = 0
 wal_writer_delay = 20ms));
 my @nodes = $group->nodes;
 

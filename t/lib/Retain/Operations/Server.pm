@@ -44,6 +44,7 @@ EOF
 my $patched_conf = <<'EOF';
 shared_preload_libraries = pg_retain
 conflict_retention_min_interval = 20ms
+conflict_retention_move_delay = 0
 EOF
 
 my $nodes_made = 0;
