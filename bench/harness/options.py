@@ -94,7 +94,9 @@ def make_parser(known: Sequence[Scenario]) -> argparse.ArgumentParser:
     for series in dict.fromkeys(scenario.series for scenario in known):
         listing += f"\nscenarios of {series}:\n"
         listing += "".join(
-            f"  {each.name:<18}{each.summary}\n" for each in known if each.series == series
+            f"  {each.name + '*' * each.on_request:<18}{each.summary}\n"
+            for each in known
+            if each.series == series
         )
     parser = argparse.ArgumentParser(
         prog="measure.sh",
@@ -109,7 +111,7 @@ def make_parser(known: Sequence[Scenario]) -> argparse.ArgumentParser:
         "names",
         nargs="*",
         metavar="SCENARIO",
-        help="a scenario, or a series for all of its own (default: retention)",
+        help="a scenario, or a series for all of its own without * (default: retention)",
     )
     preset = parser.add_mutually_exclusive_group().add_argument
     preset(
@@ -203,7 +205,12 @@ def parse(known: Sequence[Scenario], arguments: Sequence[str]) -> Options:
         )
     bindirs: dict[Build, Path | None] = {"stock": given.stock_bindir, "patched": given.bindir}
     return Options(
-        [scenario for scenario in known if scenario.name in names or scenario.series in names],
+        [
+            scenario
+            for scenario in known
+            if scenario.name in names
+            or (scenario.series in names and (given.plan is QUICK or not scenario.on_request))
+        ],
         plan,
         {build: path for build, path in bindirs.items() if path},
         given.output,

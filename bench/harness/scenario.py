@@ -109,6 +109,8 @@ class Scenario:
     # The patch series measured.  Its name selects all of its scenarios.
     series: str = "retention"
     tallies: tuple[Tally, ...] = ()
+    # It is too long, or needs a real disk, so that name selects it only with --quick.
+    on_request: bool = False
 
     @property
     def arms(self) -> list[Arm]:

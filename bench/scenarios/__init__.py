@@ -2,6 +2,7 @@
 
 from . import (
     apply,
+    durable,
     horizon,
     planner_probe,
     publisher,
@@ -18,6 +19,7 @@ SCENARIOS = [
     *publisher.SCENARIOS,
     *horizon.SCENARIOS,
     *apply.SCENARIOS,
+    *durable.SCENARIOS,
     *planner_probe.SCENARIOS,
     *tablesync.SCENARIOS,
     *wal_delta.SCENARIOS,

@@ -14,6 +14,8 @@ STALL = Stage("stall")
 LONG_STALL = Stage("long stall", stretch=10, max_runs=1)
 DELETES = Stage("deletes")
 AUTOVACUUM = Stage("autovacuum")
+# The stalled arms take three turns, which makes ten minutes at the default length.
+TEN_MINUTES = Stage("ten-minute stall", stretch=50, max_runs=1)
 
 OFF = Arm("off", PGBENCH, TPCB, subscription=Subscription(stalled=True))
 ON = retaining(OFF, "stalled")
@@ -37,6 +39,19 @@ def stalled(off: Arm, target: float | None = None) -> Ratio:
 def with_autovacuum(off: Arm, name: str) -> Arm:
     return replace(off, name=name, settings={"autovacuum": "on"}, timers={"autovacuum_naptime": 1})
 
+
+def for_ten_minutes(load: str, off: Arm) -> tuple[Ratio, ...]:
+    on = retaining(off, f"{load}, stalled")
+    on = replace(on, turns=3, timers={**on.timers, "conflict_retention_move_delay": 10})
+    parts = {"": (0, 1.0), ", first tenth": (0, 0.1), ", last tenth": (0.9, 1.0)}
+    return tuple(
+        Ratio(f"{load}: stalled over off{title}", on, off, part=part, target=0.95)
+        for title, part in parts.items()
+    )
+
+
+QUEUE_VACUUMED = with_autovacuum(QUEUE, "queue, off")
+HOT_KEYS_VACUUMED = with_autovacuum(HOT_KEYS, "hot keys, off")
 
 SCENARIOS = [
     Scenario(
@@ -89,6 +104,18 @@ SCENARIOS = [
         "queue-vacuum",
         "queue, with autovacuum on",
         AUTOVACUUM,
-        (stalled(with_autovacuum(QUEUE, "queue, off")),),
+        (stalled(QUEUE_VACUUMED),),
+    ),
+    Scenario(
+        "long-stall",
+        "queue and hot keys, stalled for ten minutes with autovacuum on",
+        TEN_MINUTES,
+        (
+            control(QUEUE_VACUUMED),
+            *for_ten_minutes("queue", QUEUE_VACUUMED),
+            *for_ten_minutes("hot keys", HOT_KEYS_VACUUMED),
+        ),
+        timeline="transactions per second",
+        on_request=True,
     ),
 ]

@@ -30,6 +30,7 @@ my %columns = (
 
 $pair->on_both("CREATE TABLE $_ ($columns{$_})") for keys %columns;
 $sub->sql("CREATE TABLE ${_}_off ($columns{$_})") for keys %columns;
+$sub->sql('CREATE EXTENSION pageinspect');
 $pair->subscribe;
 $pair->stall;
 $pair->wait_for_status("now() - last_advance > '10 s'");
@@ -115,21 +116,24 @@ at_most(
 
 my $rows = 20_000 * $scale;
 
-on_twins('fresh', "INSERT INTO {t} SELECT generate_series(1, $rows), 0; VACUUM FREEZE {t}");
+on_twins('fresh', "SET synchronous_commit = on; INSERT INTO {t} SELECT generate_series(1, $rows), 0; VACUUM FREEZE {t}");
 at_most(2, "buffers for an index-only scan of $rows rows",
 	buffers('fresh', 'SELECT count(id) FROM {t}'));
 is( $sub->sql("SELECT relallfrozen FROM pg_class WHERE relname = 'fresh'"),
 	0, 'which are not frozen');
 
 on_twins('keyless', 'INSERT INTO {t} VALUES (1, 0)');
+on_twins('keyless',
+	(repeated(1000, 'UPDATE {t} SET v = v + 1') . 'VACUUM {t};') x (10 * $scale));
 at_most(
 	2,
-	'pages of a keyless table after ' . 10_000 * $scale . ' updates',
+	'pages in use of a keyless table after ' . 10_000 * $scale . ' updates',
 	on_twins(
-		'keyless',
-		(repeated(1000, 'UPDATE {t} SET v = v + 1') . 'VACUUM {t};') x (10 * $scale)
-		  . "SELECT pg_relation_size('{t}') / 8192"));
+		'keyless', "SELECT count(*) FROM generate_series(0, pg_relation_size('{t}') / 8192 - 1) p
+		 WHERE EXISTS (SELECT FROM heap_page_items(get_raw_page('{t}', p)) WHERE lp_flags = 1)"));
 
+# The file ends with the live row, wherever the last 1000 updates have put that.
+at_most(1, 'pages of its file', $sub->sql("SELECT pg_relation_size('keyless') / 8192"), 5);
 is( $sub->sql(
 		"SELECT count(*), count(ctid) FROM retain.deleted_rows('keyless')"),
 	10_000 * $scale . '|0',

@@ -15,7 +15,8 @@ my $pair = Retain::Pair->create(
 	conf => 'log_statement = none
 			 synchronous_commit = off
 			 enable_seqscan = off
-			 enable_bitmapscan = off');
+			 enable_bitmapscan = off',
+	subscriber => { conf => 'conflict_node_id = 1' });
 my ($pub, $sub) = $pair->nodes;
 
 $pair->on_both("CREATE TABLE $_ (id int PRIMARY KEY, v int)")

@@ -104,8 +104,9 @@ sub verdicts_after
 			moved('t') == 1 or die 'the row has not moved';
 			ref $action ? $action->() : $sub->sql($action);
 		});
-	return join ' ', map { s/\n.*may have been deleted.*/?/sr =~ s/\n.*//sr }
-	  $pair->verdict_log =~ /conflict=update_(\w+\n.*)/g;
+	my (undef, @entries) = split /conflict=update_/, $pair->verdict_log;
+
+	return join ' ', map { (/^(\w+)/)[0] . (/may have been deleted/ ? '?' : '') } @entries;
 }
 
 is(verdicts_after($_), 'deleted missing', $_)

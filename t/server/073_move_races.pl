@@ -12,7 +12,10 @@ plan skip_all => 'no injection points'
   unless ($ENV{enable_injection_points} // '') eq 'yes';
 
 my $pair = Retain::Pair->create(
-	subscriber => { conf => 'conflict_retention_move_delay = 0' });
+	subscriber => {
+		conf => 'conflict_node_id = 1
+				 conflict_retention_move_delay = 0'
+	});
 my ($pub, $sub) = $pair->nodes;
 
 $pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
