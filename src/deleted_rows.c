@@ -267,7 +267,8 @@ is_visible(DeletedRowScan *scan, HeapTuple tuple, bool complete)
 static bool
 policies_need_only_key(DeletedRowScan *scan)
 {
-	return bms_is_subset(scan->policy_columns, listed_columns(scan->leaf, scan->identity));
+	return scan->identity->keyed &&
+		bms_is_subset(scan->policy_columns, listed_columns(scan->leaf, scan->identity));
 }
 
 /* Set all columns but those that only a row in the heap has. */
@@ -310,7 +311,7 @@ put_aside(DeletedRowScan *scan, const RetainedVersion *version)
 
 	describe_row(scan, tuple, version->deleter, updated, values, nulls);
 	values[COL_CTID] = PointerGetDatum(&stored->t_self);
-	values[COL_RETAINED_UNTIL] = TransactionIdGetDatum(retained_until(version, desc, scan->identity));
+	values[COL_RETAINED_UNTIL] = TransactionIdGetDatum(retained_until(version, desc));
 
 	/*
 	 * The size tells something about every column.  An update's out-of-line
@@ -408,7 +409,12 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 	if (RelationNeedsTombstoneStore(leaf))
 	{
 		put_heap_rows(scan, XidFromFullTransactionId(scan->cutoff));
-		store_list(leaf, scan->identity, horizon, put_stored_row, scan);
+		if (!store_list(leaf, scan->identity, horizon, put_stored_row, scan) &&
+			RelationNeedsTombstoneStore(leaf))
+			ereport(WARNING,
+					errmsg("the list of deleted rows of table \"%s\" may be incomplete",
+						   RelationGetRelationName(leaf)),
+					errdetail("Its rows are missing from the tombstone store."));
 	}
 	else
 		put_heap_rows(scan, InvalidTransactionId);

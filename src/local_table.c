@@ -351,7 +351,10 @@ local_table_getnext(LocalScan *scan, ScanDirection direction, Datum *values, boo
 
 	CHECK_FOR_INTERRUPTS();
 
-	/* An index scan allocates as it goes, and the caller may reset its context. */
+	/*
+	 * An index scan allocates as it goes, and the caller may reset its
+	 * context.
+	 */
 	old = MemoryContextSwitchTo(GetMemoryChunkContext(scan));
 	found = scan->index != NULL ?
 		index_getnext_slot(scan->index_scan, direction, scan->slot) :

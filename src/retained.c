@@ -53,25 +53,26 @@ retained_on_page(Relation rel, Buffer buffer, FullTransactionId horizon)
 
 /*
  * Return the XID that a table's cutoff must not pass for this tombstone to be of
- * use there.  That is its deleter, unless it shares an out-of-line value of its
- * identity with a later version that a lower XID has deleted.
+ * use there.  That is its deleter, unless a lower XID has deleted one of its
+ * out-of-line values, along with a later version or in a rewrite of the table.
+ * Rewrites and index builds pass over a tuple that has lost any value.
  */
 TransactionId
-retained_until(const RetainedVersion *version, TupleDesc desc, const RowIdentity *identity)
+retained_until(const RetainedVersion *version, TupleDesc desc)
 {
 	TransactionId xid = version->deleter;
 
-	if (!HeapTupleHasExternal(version->tuple) || !HeapTupleWasUpdated(version->tuple))
-		return xid;
-
-	for (int i = 0; i < identity->ncolumns; i++)
+	for (int i = 0; HeapTupleHasExternal(version->tuple) && i < desc->natts; i++)
 	{
-		AttrNumber	attnum = identity->columns[i].attnum;
+		CompactAttribute *att = TupleDescCompactAttr(desc, i);
 		bool		isnull;
-		Datum		value = heap_getattr(version->tuple, attnum, desc, &isnull);
+		Datum		value;
 
-		if (!isnull && TupleDescCompactAttr(desc, attnum - 1)->attlen == -1 &&
-			VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)))
+		if (att->attlen != -1 || att->attisdropped)
+			continue;
+
+		value = heap_getattr(version->tuple, i + 1, desc, &isnull);
+		if (!isnull && VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)))
 			xid = TransactionIdOlder(xid, HeapRetainedValueDeleter(value));
 	}
 	return xid;

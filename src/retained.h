@@ -22,8 +22,7 @@ typedef struct RetainedVersion
 } RetainedVersion;
 
 extern List *retained_on_page(Relation rel, Buffer buffer, FullTransactionId horizon);
-extern TransactionId retained_until(const RetainedVersion *version, TupleDesc desc,
-									const RowIdentity *identity);
+extern TransactionId retained_until(const RetainedVersion *version, TupleDesc desc);
 extern Bitmapset *listed_columns(Relation rel, const RowIdentity *identity);
 
 #endif							/* PG_RETAIN_RETAINED_H */

@@ -233,7 +233,7 @@ collect_tombstone(Batch *batch, const RetainedVersion *version)
 {
 	TombstoneCopy *copy = batch->copy;
 	HeapTuple	tuple = version->tuple;
-	TransactionId xid = retained_until(version, RelationGetDescr(batch->rel), batch->identity);
+	TransactionId xid = retained_until(version, RelationGetDescr(batch->rel));
 	StoreRow	row = {.deleter = version->deleter,.inserter = HeapTupleHeaderGetXmin(tuple->t_data)};
 	StoreRow   *kept;
 	MemoryContext old;

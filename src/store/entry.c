@@ -18,6 +18,8 @@
 #include "fmgr.h"
 #include "store.h"
 #include "utils/datum.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
 #include "varatt.h"
 
 #define COLUMN_INLINE	'i'
@@ -118,7 +120,7 @@ value_store(LocalTable *store, Bin *bin, const ValueDigest *digest, struct varle
  * Put a tombstone into a virtual slot of its table.  Columns that the bin lacks
  * are null, unless they were added later.
  */
-void
+static void
 entry_restore(LocalTable *store, const Bin *bin, const StoreRow *row, TupleTableSlot *slot)
 {
 	TupleDesc	desc = slot->tts_tupleDescriptor;
@@ -150,4 +152,48 @@ entry_restore(LocalTable *store, const Bin *bin, const StoreRow *row, TupleTable
 
 	for (int column = bin->layout.natts; column < desc->natts; column++)
 		slot->tts_values[column] = getmissingattr(desc, column + 1, &slot->tts_isnull[column]);
+}
+
+/*
+ * Call back for the tombstones of a bin that the horizon protects, and that have
+ * this hash unless it is NULL.  Without rel, the callback gets no slot.
+ */
+void
+bin_scan(LocalTable *store, const Bin *bin, const uint32 *hash, FullTransactionId horizon,
+		 Relation rel, BinCallback callback, void *arg)
+{
+	StoreRow	row = {.bin = bin->id,.hash = hash ? *hash : 0};
+	LocalScan  *scan = store_beginscan(store, &row, hash ? 2 : 1);
+	TupleTableSlot *slot = NULL;
+	MemoryContext temporary = NULL;
+
+	while (store_getnext(scan, &row))
+	{
+		if (FullTransactionIdPrecedes(row.xid, horizon))
+			continue;
+
+		if (rel != NULL)
+		{
+			MemoryContext old;
+
+			if (slot == NULL)
+			{
+				slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
+				temporary = AllocSetContextCreate(CurrentMemoryContext, "stored tombstone",
+												  ALLOCSET_SMALL_SIZES);
+			}
+			MemoryContextReset(temporary);
+			old = MemoryContextSwitchTo(temporary);
+			entry_restore(store, bin, &row, slot);
+			MemoryContextSwitchTo(old);
+		}
+		callback(bin, &row, slot, arg);
+	}
+	local_table_endscan(scan);
+
+	if (slot != NULL)
+	{
+		ExecDropSingleTupleTableSlot(slot);
+		MemoryContextDelete(temporary);
+	}
 }

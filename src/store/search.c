@@ -12,10 +12,8 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
 #include "replication/retention_rel.h"
 #include "store.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -25,50 +23,6 @@ typedef struct Search
 	StoredTombstoneCallback callback;
 	void	   *arg;
 } Search;
-
-/*
- * Call back for the tombstones of a bin that the horizon protects, and that have
- * this hash unless it is NULL.  Without rel, the callback gets no slot.
- */
-static void
-scan_bin(LocalTable *store, const Bin *bin, const uint32 *hash, FullTransactionId horizon,
-		 Relation rel, BinCallback callback, void *arg)
-{
-	StoreRow	row = {.bin = bin->id,.hash = hash ? *hash : 0};
-	LocalScan  *scan = store_beginscan(store, &row, hash ? 2 : 1);
-	TupleTableSlot *slot = NULL;
-	MemoryContext temporary = NULL;
-
-	while (store_getnext(scan, &row))
-	{
-		if (FullTransactionIdPrecedes(row.xid, horizon))
-			continue;
-
-		if (rel != NULL)
-		{
-			MemoryContext old;
-
-			if (slot == NULL)
-			{
-				slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
-				temporary = AllocSetContextCreate(CurrentMemoryContext, "stored tombstone",
-												  ALLOCSET_SMALL_SIZES);
-			}
-			MemoryContextReset(temporary);
-			old = MemoryContextSwitchTo(temporary);
-			entry_restore(store, bin, &row, slot);
-			MemoryContextSwitchTo(old);
-		}
-		callback(bin, &row, slot, arg);
-	}
-	local_table_endscan(scan);
-
-	if (slot != NULL)
-	{
-		ExecDropSingleTupleTableSlot(slot);
-		MemoryContextDelete(temporary);
-	}
-}
 
 static void
 pass_on(const Bin *bin, const StoreRow *row, TupleTableSlot *slot, void *arg)
@@ -91,10 +45,16 @@ search_bin(LocalTable *store, const Bin *bin, FullTransactionId horizon, Relatio
 	if (bin_hashes_like(bin, identity))
 	{
 		hash = IdentityHash(bin->columns, bin->layout.nidentity, searchslot);
-		scan_bin(store, bin, &hash, horizon, rel, pass_on, search);
+		bin_scan(store, bin, &hash, horizon, rel, pass_on, search);
 	}
 	else
-		scan_bin(store, bin, NULL, horizon, rel, pass_on, search);
+	{
+		foreach_int(old_hash, bin_old_hashes(store, bin, rel, identity, searchslot))
+		{
+			hash = old_hash;
+			bin_scan(store, bin, &hash, horizon, rel, pass_on, search);
+		}
+	}
 }
 
 /*
@@ -111,6 +71,8 @@ store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon
 	if (store == NULL)
 		return false;
 
+	forget_old_hashes(RelationGetRelid(rel), horizon);
+
 	PushActiveSnapshot(GetLatestSnapshot());
 	foreach_ptr(Bin, bin, bins_read(store, RelationGetRelid(rel)))
 	{
@@ -124,7 +86,7 @@ store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon
 		if (searchslot != NULL)
 			search_bin(store, bin, horizon, rel, searchslot, &search);
 		else
-			scan_bin(store, bin, NULL, horizon, NULL, pass_on, &search);
+			bin_scan(store, bin, NULL, horizon, NULL, pass_on, &search);
 	}
 	PopActiveSnapshot();
 	local_table_close(store);
@@ -145,23 +107,31 @@ is_in_use(Relation rel, const Bin *bin)
 
 /*
  * Call back for all of a table's tombstones that the horizon protects.  Some may
- * be copies that a move has made without taking effect yet.
+ * be copies that a move has made without taking effect yet.  Returns false if
+ * the store has nothing of what the table's labels speak of.
  */
-void
+bool
 store_list(Relation rel, const RowIdentity *identity, FullTransactionId horizon,
 		   BinCallback callback, void *arg)
 {
 	LocalTable *store = local_table_open(&store_table, AccessShareLock, false);
+	bool		found = false;
 
 	if (store == NULL)
-		return;
+		return false;
 
 	PushActiveSnapshot(GetLatestSnapshot());
 	foreach_ptr(Bin, bin, bins_read(store, RelationGetRelid(rel)))
 	{
-		if (is_in_use(rel, bin) && bin_has_identity(bin, identity))
-			scan_bin(store, bin, NULL, horizon, rel, callback, arg);
+		if (!is_in_use(rel, bin))
+			continue;
+
+		found = true;
+		if (bin_has_identity(bin, identity))
+			bin_scan(store, bin, NULL, horizon, rel, callback, arg);
 	}
 	PopActiveSnapshot();
 	local_table_close(store);
+
+	return found;
 }

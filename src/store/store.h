@@ -120,17 +120,22 @@ extern void entry_append_digest(StringInfo data, const ValueDigest *digest);
 extern ValueDigest value_digest(struct varlena *value);
 extern void value_store(LocalTable *store, Bin *bin, const ValueDigest *digest,
 						struct varlena *value);
-extern void entry_restore(LocalTable *store, const Bin *bin, const StoreRow *row,
-						  TupleTableSlot *slot);
+extern void bin_scan(LocalTable *store, const Bin *bin, const uint32 *hash,
+					 FullTransactionId horizon, Relation rel, BinCallback callback, void *arg);
 
 /* copy.c */
 extern void store_copy(Relation rel, TombstoneCopy *copy);
+
+/* rehash.c */
+extern List *bin_old_hashes(LocalTable *store, const Bin *bin, Relation rel,
+							const RowIdentity *identity, TupleTableSlot *searchslot);
+extern void forget_old_hashes(Oid relid, FullTransactionId horizon);
 
 /* search.c */
 extern bool store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon,
 						 TupleTableSlot *searchslot, StoredTombstoneCallback callback,
 						 void *arg);
-extern void store_list(Relation rel, const RowIdentity *identity, FullTransactionId horizon,
+extern bool store_list(Relation rel, const RowIdentity *identity, FullTransactionId horizon,
 					   BinCallback callback, void *arg);
 
 /* expire.c */

@@ -124,7 +124,7 @@ is( $sub->sql("SELECT relallfrozen FROM pg_class WHERE relname = 'fresh'"),
 
 on_twins('keyless', 'INSERT INTO {t} VALUES (1, 0)');
 on_twins('keyless',
-	(repeated(1000, 'UPDATE {t} SET v = v + 1') . 'VACUUM {t};') x (10 * $scale));
+	join '', (repeated(1000, 'UPDATE {t} SET v = v + 1') . 'VACUUM {t};') x (10 * $scale));
 at_most(
 	2,
 	'pages in use of a keyless table after ' . 10_000 * $scale . ' updates',

@@ -56,6 +56,7 @@ foreach my $i (keys @keys)
 }
 $pair->on_both(
 	'CREATE TABLE t (id int PRIMARY KEY, v int, note varchar(10));
+	 CREATE TABLE wide (id text PRIMARY KEY, big text STORAGE EXTERNAL);
 	 CREATE TABLE keyless (v int, spare int, doc json, big text STORAGE EXTERNAL);
 	 ALTER TABLE keyless REPLICA IDENTITY FULL');
 $pub->sql('ALTER TABLE keyless DROP spare, DROP doc');
@@ -182,27 +183,50 @@ foreach my $change (
 		"a keyless table: $ours");
 }
 
-# A version shares its value with the next, which an older XID deletes.  A third
-# transaction keeps the cutoff between the two.
-$pub->sql("INSERT INTO keyless (v, big) VALUES (1000, $big)");
+# An older XID deletes a tombstone's out-of-line value, and a third transaction
+# keeps the cutoff between the two.
+foreach my $case (
+	[ 'keyless', 'v', 'UPDATE keyless SET v = -v', 'DELETE FROM keyless', 'VACUUM keyless' ],
+	[ 'keyless', 'v', 'DELETE FROM keyless', 'CLUSTER keyless USING by_v', 'VACUUM keyless' ],
+	[ 'wide', 'id', "UPDATE wide SET id = 'x'", 'DELETE FROM wide', 'REINDEX TABLE wide' ],
+	[ 'wide', 'id', "UPDATE wide SET id = 'x'", 'DELETE FROM wide', 'CLUSTER wide USING wide_pkey' ])
+{
+	my ($table, $column, $by_newer, $by_older, $afterwards) = @$case;
+	my ($older, $between) = map { $sub->background_psql('postgres') } 1 .. 2;
+
+	$id++;
+	$sub->sql('CREATE INDEX IF NOT EXISTS by_v ON keyless (v)');
+	$pub->sql("INSERT INTO $table ($column, big) VALUES ($id, $big)");
+	$pair->wait_until_ready;
+	is( $pair->race(
+			"UPDATE $table SET big = 'new' WHERE $column = '$id'",
+			"INSERT INTO $table ($column) VALUES (-1); DELETE FROM $table WHERE $column = '-1'",
+			then => sub {
+				$_->query_safe('BEGIN; SELECT pg_current_xact_id()') for $older, $between;
+				$sub->sql($by_newer);
+				$older->query_safe("$by_older; COMMIT");
+				$sub->sql("VACUUM $table");
+				$_->quit for $older, $between;
+				$sub->sql($afterwards);
+			}),
+		'update_deleted',
+		"$by_newer, then an older $by_older, then $afterwards");
+}
+
+# When the hashes in the store no longer fit, it is read once and not for each row.
+my $reads = "SELECT pg_stat_get_tuples_fetched('retain._tombstones_idx'::regclass)";
+my $reads_before;
+
+$pub->sql('INSERT INTO wide SELECT generate_series(1001, 2000)');
 $pair->wait_until_ready;
-
-my ($older, $between) = map { $sub->background_psql('postgres') } 1 .. 2;
-
 is( $pair->race(
-		'UPDATE keyless SET v = 0 WHERE v = 1000',
-		'SELECT',
-		then => sub {
-			$_->query_safe('BEGIN; SELECT pg_current_xact_id()') for $older, $between;
-			$sub->sql('UPDATE keyless SET v = 1001');
-			$older->query_safe('DELETE FROM keyless; COMMIT');
-			$sub->sql('VACUUM keyless');
-			is($sub->sql("SELECT count(*), count(ctid) FROM retain.deleted_rows('keyless')"),
-				'2|0', 'a version moves along with its value');
-			$_->quit for $older, $between;
-		}),
-	'update_deleted',
-	'and is found');
+		"UPDATE wide SET big = '' WHERE id::int BETWEEN 1001 AND 1050",
+		'DELETE FROM wide; VACUUM wide; ALTER TABLE wide ALTER id TYPE text COLLATE "POSIX"',
+		then => sub { $reads_before = $sub->sql($reads) }),
+	join(',', ('update_deleted') x 50),
+	'a key with another collation');
+$pair->reconnect;
+cmp_ok($sub->sql($reads) - $reads_before, '<', 2000, 'takes one pass over the store');
 
 # Each subscription has its own horizon, and disregards its own deletes.
 my $other = $pair->another(name => 'other');

@@ -18,9 +18,16 @@ my $pair = Retain::Pair->create(
 	});
 my ($pub, $sub) = $pair->nodes;
 
-$pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
+$pair->on_both(
+	'CREATE TABLE t (id int PRIMARY KEY, v int);
+	 CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY LIST (id);
+	 CREATE TABLE one PARTITION OF parted FOR VALUES IN (1);
+	 CREATE TABLE rest PARTITION OF parted DEFAULT PARTITION BY LIST (id);
+	 CREATE TABLE leaf PARTITION OF rest DEFAULT');
 $sub->sql('CREATE EXTENSION injection_points');
-$pair->subscribe(with => 'conflict_resolution = last_write_wins, copy_data = off');
+$pair->subscribe(
+	for => 'ALL TABLES WITH (publish_via_partition_root)',
+	with => 'conflict_resolution = last_write_wins, copy_data = off');
 
 my $listing = "SELECT count(*), count(ctid) FROM retain.deleted_rows('t')";
 my $id = 0;
@@ -75,6 +82,22 @@ foreach my $point (qw(retention-move-batch retention-move-before-record))
 }
 
 delete_stands(
+	'a cancelled move',
+	sub {
+		my $vacuum = held_at('retention-move-batch', 'VACUUM t;');
+
+		$sub->sql(
+			"SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+			 WHERE wait_event = 'retention-move-batch'");
+		is( ($vacuum->query(
+				"SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass"))[0],
+			0,
+			'the session goes on, without its locks');
+		detach('retention-move-batch');
+		$vacuum->quit;
+	});
+
+delete_stands(
 	'a crash before the move takes effect',
 	sub {
 		my $vacuum = held_at('retention-move-before-record', 'VACUUM t;');
@@ -109,7 +132,7 @@ delete_stands(
 		$locker->query_safe('BEGIN; ALTER MATERIALIZED VIEW retain._tombstones SET WITHOUT CLUSTER,
 			OWNER TO CURRENT_USER');
 		is($sub->error('VACUUM t'), '', 'VACUUM does not wait for the store');
-		is($sub->sql('SELECT moved_rows IS NULL FROM retain.tables'), 't', 'nor does the view');
+		is($sub->sql('SELECT bool_and(moved_rows IS NULL) FROM retain.tables'), 't', 'nor does the view');
 		$locker->quit;
 	});
 
@@ -142,6 +165,28 @@ $sub->sql('VACUUM (TRUNCATE off, INDEX_CLEANUP on) t');
 is($sub->sql($listing), '1|0', 'the row moves under the worker');
 wake('retention-before-store-search');
 is($pair->verdict($offset), 'insert_deleted', 'which finds it');
+
+# A partition can get a gap without being locked.  The move waits for its label.
+$pair->stall;
+$sub->sql('INSERT INTO parted VALUES (2); DELETE FROM parted');
+
+my $dropper = $sub->background_psql('postgres');
+my $vacuum = held_at('retention-move-before-record', 'VACUUM leaf;');
+
+$dropper->query_safe('BEGIN; DROP TABLE one');
+$dropper->query_until(
+	qr/go/, q{\echo go
+	DO $$ BEGIN
+		WHILE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted) LOOP
+			PERFORM pg_sleep(0.001);
+		END LOOP;
+	END $$; COMMIT;
+	});
+wake('retention-move-before-record');
+$_->quit for $dropper, $vacuum;
+like($sub->sql("SELECT incomplete_reason FROM retain.tables WHERE relname = 'leaf'"),
+	qr/took over the keys/, 'a move does not overwrite a gap');
+$pair->release;
 
 # A TRUNCATE must not take a later row on an all-visible page for an old one.
 $pair->wait_until_ready;
