@@ -110,8 +110,12 @@ SCENARIOS = [
         Stage("resolution", stretch=0.2),
         (
             control(NONE, "updates"),
-            Ratio("inserts: last_write_wins over none", LAST_WRITE_WINS, NONE, "inserts", target=0.95),
-            Ratio("updates: last_write_wins over none", LAST_WRITE_WINS, NONE, "updates", target=0.90),
+            Ratio(
+                "inserts: last_write_wins over none", LAST_WRITE_WINS, NONE, "inserts", target=0.95
+            ),
+            Ratio(
+                "updates: last_write_wins over none", LAST_WRITE_WINS, NONE, "updates", target=0.90
+            ),
         ),
     ),
     Scenario(
