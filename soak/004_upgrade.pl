@@ -13,6 +13,7 @@ use warnings FATAL => 'all';
 use File::Basename qw(basename dirname);
 use PostgreSQL::Test::Utils;
 use Retain::Group;
+use Retain::Pair;
 use Test::More;
 
 my @releases = map { dirname($_) } split /:/, $ENV{RELEASE_BINDIRS} // ''
@@ -224,6 +225,36 @@ sub upgrade_pair
 	return;
 }
 
+# A release that cannot read the tombstone store must not take a moved row for
+# one that never was.
+sub go_back_after_move
+{
+	my ($release) = @_;
+	my $pair = Retain::Pair->create(
+		prefix => basename($release) . '_back_',
+		subscriber => { conf => 'conflict_retention_move_delay = 0' });
+	my (undef, $sub) = $pair->nodes;
+
+	$pair->on_both('CREATE TABLE t (id int PRIMARY KEY, v int)');
+	$pair->on_publisher('INSERT INTO t VALUES (1, 0)');
+	$pair->subscribe;
+
+	my $move_and_go_back = sub {
+		like($sub->error('VACUUM VERBOSE t'), qr/moved 1 deleted row/, 'the row moves');
+		$sub->stop;
+		$sub->adjust_conf('postgresql.conf', 'conflict_retention_move_delay', undef);
+		$sub->set_install_path($release);
+		$sub->start;
+	};
+
+	is( $pair->race('UPDATE t SET v = 1', 'DELETE FROM t', then => $move_and_go_back),
+		'update_missing',
+		'the release does not find it');
+	like($pair->verdict_log, qr/may have been deleted/, 'and reports a gap');
+	$_->stop for $pair->nodes;
+	return;
+}
+
 # Deltas are written only below wal_level = logical.
 sub replay_deltas
 {
@@ -260,6 +291,7 @@ my ($settings) = run_command([qw(postgres --describe-config)]);
 foreach my $release (@releases)
 {
 	upgrade_pair($release, $_) for qw(fast immediate);
+	go_back_after_move($release);
 
   SKIP:
 	{

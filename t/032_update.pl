@@ -36,7 +36,7 @@ my $objects = q{
 	WHERE o.schema = 'retain'
 	ORDER BY 1, 2};
 
-foreach my $version ('1.0', '1.1')
+foreach my $version ('1.0', '1.1', '1.2')
 {
 	my $db = 'v' . $version =~ tr/./_/r;
 	my $pair = $nodes->another(name => $db, db => $db);
