@@ -374,7 +374,7 @@ scan_leaf(DeletedRowScan *scan, Relation leaf, BufferAccessStrategy strategy)
 	scan->leaf = leaf;
 	scan->key = leaf->rd_retention->keyed ?
 		index_open(leaf->rd_retention->keyindex, AccessShareLock) : NULL;
-	scan->identity = RowIdentityCreate(leaf);
+	scan->identity = RowIdentityCreate(leaf, NULL);
 	columns = listed_columns(leaf, scan->identity);
 	scan->key_columns = NIL;
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)

@@ -419,7 +419,7 @@ store_copy(Relation rel, TombstoneCopy *copy)
 	Buffer		vmbuffer = InvalidBuffer;
 	int			nread = 0;
 
-	batch.identity = RowIdentityCreate(rel);
+	batch.identity = RowIdentityCreate(rel, NULL);
 	for (; copy->next_block < copy->nblocks && !copy->declined &&
 		 nread < BATCH_BLOCKS && batch.bytes < BATCH_BYTES; copy->next_block++)
 	{

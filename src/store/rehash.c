@@ -6,7 +6,8 @@
  * Some changes of a table need no rewrite, and yet make other rows equal: dropping
  * a column where there is no key, or giving a column another type or collation.
  * Later tombstones go into a new bin.  An old one is read once, to learn which of
- * its hashes go with each of today's.  That takes 8 bytes a row.
+ * its hashes go with each of today's.  That takes 8 bytes a row.  The same goes for
+ * a search that disregards the columns which the publisher lacks.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *

@@ -17,9 +17,10 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-/* The arguments of store_search() that its callback needs */
+/* The arguments of store_search() that are passed along */
 typedef struct Search
 {
+	const Bitmapset *ignored;
 	StoredTombstoneCallback callback;
 	void	   *arg;
 } Search;
@@ -36,7 +37,7 @@ static void
 search_bin(LocalTable *store, const Bin *bin, FullTransactionId horizon, Relation rel,
 		   TupleTableSlot *searchslot, Search *search)
 {
-	RowIdentity *identity = RowIdentityCreate(rel);
+	RowIdentity *identity = RowIdentityCreate(rel, search->ignored);
 	uint32		hash;
 
 	if (!bin_has_identity(bin, identity))
@@ -62,10 +63,11 @@ search_bin(LocalTable *store, const Bin *bin, FullTransactionId horizon, Relatio
  */
 bool
 store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon,
-			 TupleTableSlot *searchslot, StoredTombstoneCallback callback, void *arg)
+			 TupleTableSlot *searchslot, const Bitmapset *ignored,
+			 StoredTombstoneCallback callback, void *arg)
 {
 	LocalTable *store = local_table_open(&store_table, AccessShareLock, false);
-	Search		search = {callback, arg};
+	Search		search = {ignored, callback, arg};
 	bool		found = false;
 
 	if (store == NULL)

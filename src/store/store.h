@@ -133,8 +133,8 @@ extern void forget_old_hashes(Oid relid, FullTransactionId horizon);
 
 /* search.c */
 extern bool store_search(Relation rel, FullTransactionId store_id, FullTransactionId horizon,
-						 TupleTableSlot *searchslot, StoredTombstoneCallback callback,
-						 void *arg);
+						 TupleTableSlot *searchslot, const Bitmapset *ignored,
+						 StoredTombstoneCallback callback, void *arg);
 extern bool store_list(Relation rel, const RowIdentity *identity, FullTransactionId horizon,
 					   BinCallback callback, void *arg);
 

@@ -131,7 +131,7 @@ is(verdicts_after($_), 'missing? missing?', $_)
 	'ALTER TABLE t ALTER id TYPE bigint',
 	'REFRESH MATERIALIZED VIEW retain._tombstones WITH NO DATA',
 	'DROP EXTENSION pg_retain; CREATE EXTENSION pg_retain');
-like($pair->verdict_log, qr/store of moved tombstones was dropped or emptied/, 'with the cause');
+like($pair->verdict_log, qr/store of moved tombstones was dropped, emptied or renamed/, 'with the cause');
 
 my $hide_loss = 'ALTER MATERIALIZED VIEW retain._tombstones RENAME TO away;
 	REFRESH MATERIALIZED VIEW retain.away WITH NO DATA;
@@ -182,6 +182,29 @@ foreach my $change (
 		$expected,
 		"a keyless table: $ours");
 }
+
+# A column that the publisher lacks is no part of a row's identity.
+$sub->sql('ALTER TABLE keyless ADD own int DEFAULT 5');
+foreach my $case (
+	[ 'no index', 'SELECT' ],
+	[ 'a new index', 'CREATE INDEX CONCURRENTLY with_own ON keyless (v, own)' ],
+	[ 'an old index', 'SELECT' ],
+	[ 'a move', 'VACUUM keyless; DROP INDEX with_own' ])
+{
+	my ($name, $then) = @$case;
+
+	$id += 2;
+	$pub->sql("INSERT INTO keyless (v, big) VALUES ($id, $big), ($id + 1, $big)");
+	$pair->wait_until_ready;
+	is( $pair->race(
+			"UPDATE keyless SET v = 0 WHERE v IN ($id, $id + 1)",
+			"DELETE FROM keyless WHERE v = $id",
+			then => $then),
+		'update_deleted',
+		"a column of our own, and $name");
+}
+$sub->sql('DELETE FROM keyless; ALTER TABLE keyless DROP own');
+$id++;
 
 # An older XID deletes a tombstone's out-of-line value, and a third transaction
 # keeps the cutoff between the two.
