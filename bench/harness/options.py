@@ -162,7 +162,7 @@ def make_parser(known: Sequence[Scenario]) -> argparse.ArgumentParser:
         "--interval-scale",
         type=number,
         metavar="F",
-        help="multiply the 10 s and 100 s intervals, and their runs, by F",
+        help="multiply the periods of 10 s and more, and their runs, by F",
     )
     add(
         "--output",

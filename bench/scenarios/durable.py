@@ -20,9 +20,9 @@ def on_over_off(load: str, off: Arm) -> Ratio:
 
 PGBENCH_OFF = durable(replay.OFF, "pgbench, off")
 # These runs are shorter than the usual delay.
-QUEUE_OFF = durable(stalls.QUEUE_VACUUMED, "queue, off")
 QUEUE_OFF = replace(
-    QUEUE_OFF, settings={**QUEUE_OFF.settings, "conflict_retention_move_delay": "0"}
+    durable(stalls.QUEUE_VACUUMED, "queue, off"),
+    timers={**stalls.QUEUE_VACUUMED.timers, "conflict_retention_move_delay": 0},
 )
 
 SCENARIOS = [

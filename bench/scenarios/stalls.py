@@ -14,8 +14,8 @@ STALL = Stage("stall")
 LONG_STALL = Stage("long stall", stretch=10, max_runs=1)
 DELETES = Stage("deletes")
 AUTOVACUUM = Stage("autovacuum")
-# The stalled arms take three turns, which makes ten minutes at the default length.
-TEN_MINUTES = Stage("ten-minute stall", stretch=50, max_runs=1)
+# The stalled arms take three turns, which makes ten minutes.
+TEN_MINUTES = Stage("ten-minute stall", min_seconds=200, max_runs=1)
 
 OFF = Arm("off", PGBENCH, TPCB, subscription=Subscription(stalled=True))
 ON = retaining(OFF, "stalled")
@@ -37,12 +37,17 @@ def stalled(off: Arm, target: float | None = None) -> Ratio:
 
 
 def with_autovacuum(off: Arm, name: str) -> Arm:
-    return replace(off, name=name, settings={"autovacuum": "on"}, timers={"autovacuum_naptime": 1})
+    return replace(
+        off,
+        name=name,
+        # Truncation waits for its lock by the clock, which favours an arm that is frozen more.
+        settings={"autovacuum": "on", "vacuum_truncate": "off"},
+        timers={"autovacuum_naptime": 1, "conflict_retention_move_delay": 10},
+    )
 
 
 def for_ten_minutes(load: str, off: Arm) -> tuple[Ratio, ...]:
-    on = retaining(off, f"{load}, stalled")
-    on = replace(on, turns=3, timers={**on.timers, "conflict_retention_move_delay": 10})
+    on = replace(retaining(off, f"{load}, stalled"), turns=3)
     parts = {"": (0, 1.0), ", first tenth": (0, 0.1), ", last tenth": (0.9, 1.0)}
     return tuple(
         Ratio(f"{load}: stalled over off{title}", on, off, part=part, target=0.95)
@@ -102,7 +107,7 @@ SCENARIOS = [
     ),
     Scenario(
         "queue-vacuum",
-        "queue, with autovacuum on",
+        "queue, with autovacuum on, before the rows move",
         AUTOVACUUM,
         (stalled(QUEUE_VACUUMED),),
     ),

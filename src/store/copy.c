@@ -3,10 +3,11 @@
  * copy.c
  *	  Copy a table's tombstones to the store.
  *
- * A batch is collected in memory and written in the order of the index.  On the way
- * it meets the tombstones that its bin has of the same rows, and of all those only
- * the ones stay that could decide a verdict.  That also makes it harmless to copy a
- * tombstone twice, as happens after a move that failed.
+ * A batch is collected in memory and written in the order of the index, so the larger
+ * it is, the fewer pages a row costs.  But a transaction keeps every table's dead rows
+ * from being pruned, and their index entries from being killed, and a busy queue
+ * feels that within milliseconds.  So a batch is done in many short steps, each in a
+ * transaction of its own.  The move's session locks keep the bin as it is in between.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -21,16 +22,15 @@
 #include "access/xact.h"
 #include "commands/vacuum.h"
 #include "common/hashfn.h"
-#include "common/int.h"
-#include "replication/retention_writes.h"
+#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "store.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
-/* A batch holds back VACUUM everywhere, so it ends at either of these. */
-#define BATCH_BLOCKS	4096
 #define BATCH_BYTES		(32 * 1024 * 1024)
+#define STEP_MS			3
 
 /* An out-of-line value that the batch has dealt with */
 typedef struct CopiedValue
@@ -41,24 +41,30 @@ typedef struct CopiedValue
 	ValueDigest digest;
 } CopiedValue;
 
+/* This and what it points to are in the TombstoneCopy's context. */
 typedef struct Batch
 {
-	Relation	rel;
 	TombstoneCopy *copy;
 	RowIdentity *identity;
-	MemoryContext context;		/* for what outlasts a page */
+	MemoryContext temporary;	/* for one page, or one set of like rows */
+	StringInfoData data;
 
 	/* Set up for the first tombstone */
-	LocalTable *store;
 	Bin		   *bin;
 	bool		bin_is_new;
 	HTAB	   *values;			/* of CopiedValue */
 	HTAB	   *digests;		/* of the values that the bin has */
-	TupleTableSlot *slot;
-	StringInfoData data;
 
 	List	   *rows;			/* of StoreRow */
 	Size		bytes;
+	bool		complete;		/* then the rows are sorted */
+	int			written;
+
+	/* Valid for one step */
+	Relation	rel;
+	LocalTable *store;
+	TupleTableSlot *slot;
+	TimestampTz step_end;
 } Batch;
 
 /* A keyless table has no better way to its tombstones than the store has. */
@@ -106,21 +112,16 @@ choose_bin(Batch *batch)
 }
 
 static void
-begin_writing(Batch *batch)
+prepare_bin(Batch *batch)
 {
-	MemoryContext old = MemoryContextSwitchTo(batch->context);
-	HASHCTL		values = {.keysize = sizeof(Oid),.entrysize = sizeof(CopiedValue),.hcxt = batch->context};
-	HASHCTL		digests = {.keysize = sizeof(ValueDigest),.entrysize = sizeof(ValueDigest),.hcxt = batch->context};
+	MemoryContext context = batch->copy->context;
+	MemoryContext old = MemoryContextSwitchTo(context);
+	HASHCTL		values = {.keysize = sizeof(Oid),.entrysize = sizeof(CopiedValue),.hcxt = context};
+	HASHCTL		digests = {.keysize = sizeof(ValueDigest),.entrysize = sizeof(ValueDigest),.hcxt = context};
 
-	batch->store = local_table_open(&store_table, RowExclusiveLock, false);
-	if (batch->store == NULL)
-		elog(ERROR, "the tombstone store is gone");
 	choose_bin(batch);
-
 	batch->values = hash_create("copied values", 64, &values, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	batch->digests = hash_create("copied digests", 64, &digests, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	batch->slot = MakeSingleTupleTableSlot(RelationGetDescr(batch->rel), &TTSOpsHeapTuple);
-	initStringInfo(&batch->data);
 	MemoryContextSwitchTo(old);
 }
 
@@ -244,8 +245,8 @@ collect_tombstone(Batch *batch, const RetainedVersion *version)
 	copy->declined = !can_be_stored(batch->identity);
 	if (copy->declined)
 		return;
-	if (batch->store == NULL)
-		begin_writing(batch);
+	if (batch->bin == NULL)
+		prepare_bin(batch);
 	if (!encode_row(batch, tuple, &row))
 		return;
 
@@ -259,7 +260,7 @@ collect_tombstone(Batch *batch, const RetainedVersion *version)
 	if (HeapTupleHasNote(tuple, HEAP_NOTE_KEY_ONLY))
 		row.flags |= TOMBSTONE_KEY_ONLY;
 
-	old = MemoryContextSwitchTo(batch->context);
+	old = MemoryContextSwitchTo(copy->context);
 	kept = palloc(sizeof(StoreRow) + batch->data.len);
 	row.data = memcpy(kept + 1, batch->data.data, batch->data.len);
 	*kept = row;
@@ -303,151 +304,130 @@ collect_page(Batch *batch, BlockNumber block)
 		collect_tombstone(batch, version);
 }
 
-/* In the order of the index */
-static int
-compare_rows(const ListCell *a, const ListCell *b)
-{
-	const StoreRow *x = lfirst(a);
-	const StoreRow *y = lfirst(b);
-
-	if (x->hash != y->hash)
-		return pg_cmp_s32((int32) x->hash, (int32) y->hash);
-	return pg_cmp_s32((int32) x->image, (int32) y->image);
-}
-
-static bool
-same_row(const StoreRow *a, const StoreRow *b)
-{
-	return VARSIZE(a->data) == VARSIZE(b->data) && memcmp(a->data, b->data, VARSIZE(a->data)) == 0 &&
-		(a->flags & TOMBSTONE_KEY_ONLY) == (b->flags & TOMBSTONE_KEY_ONLY);
-}
-
-/* Return copies of the rows that the bin has with this hash and image. */
-static List *
-stored_like(LocalScan *scan, const StoreRow *like)
-{
-	List	   *rows = NIL;
-	StoreRow	row;
-
-	store_rescan(scan, like, 3);
-	while (store_getnext(scan, &row))
-	{
-		StoreRow   *stored = palloc_object(StoreRow);
-
-		*stored = row;
-		stored->data = pg_detoast_datum_copy(row.data);
-		rows = lappend(rows, stored);
-	}
-	return rows;
-}
-
 /*
- * Leave the bin with those of these rows that are not superseded.  They have the
- * same hash and image, and the first nstored are in it already.
+ * Has this step run long enough?  vacuum_delay_point() makes up for no more than
+ * four times the cost limit.
  */
-static void
-merge_rows(Batch *batch, LocalScan *scan, List *rows, int nstored)
+static bool
+step_is_over(const Batch *batch)
 {
-	TombstoneVersion *versions = palloc0_array(TombstoneVersion, list_length(rows));
-	List	   *distinct = NIL;
+	return GetCurrentTimestamp() >= batch->step_end ||
+		(VacuumCostActive && VacuumCostBalance >= 4 * vacuum_cost_limit);
+}
 
-	foreach_ptr(StoreRow, row, rows)
+/* Returns whether the batch is complete. */
+static bool
+collect_rows(Batch *batch)
+{
+	TombstoneCopy *copy = batch->copy;
+	Buffer		vmbuffer = InvalidBuffer;
+	bool		over = false;
+
+	while (!over && copy->next_block < copy->nblocks && !copy->declined && batch->bytes < BATCH_BYTES)
 	{
-		TombstoneVersion *version = &versions[foreach_current_index(row)];
+		BlockNumber block = copy->next_block++;
+		MemoryContext old;
 
-		version->id = foreach_current_index(row);
-		version->kept_until = XidFromFullTransactionId(row->xid);
-		version->deleter = row->deleter;
-		version->inserter = row->inserter;
-		while (version->group < list_length(distinct) &&
-			   !same_row(row, list_nth(distinct, version->group)))
-			version->group++;
-		if (version->group == list_length(distinct))
-			distinct = lappend(distinct, row);
+		if (VM_ALL_VISIBLE(batch->rel, block, &vmbuffer))
+			continue;
+
+		old = MemoryContextSwitchTo(batch->temporary);
+		collect_page(batch, block);
+		MemoryContextSwitchTo(old);
+		MemoryContextReset(batch->temporary);
+		over = step_is_over(batch);
 	}
-	FindSupersededTombstones(versions, list_length(rows), RetentionGetCommitData);
+	if (BufferIsValid(vmbuffer))
+		ReleaseBuffer(vmbuffer);
 
-	for (int i = 0; i < list_length(rows); i++)
-	{
-		StoreRow   *row = list_nth(rows, versions[i].id);
-		int			change = (versions[i].superseded ? 0 : 1) - (versions[i].id < nstored ? 1 : 0);
-
-		if (change > 0)
-			store_insert(batch->store, row);
-		else if (change < 0)
-			local_table_delete(scan, &row->tid);
-		batch->bin->rows += change;
-		batch->bin->bytes += change * (int64) (STORE_ROW_BYTES + VARSIZE(row->data) - VARHDRSZ);
-	}
+	return !over;
 }
 
 static void
-write_rows(Batch *batch, MemoryContext temporary)
+write_rows(Batch *batch)
 {
-	List	   *rows = batch->rows;
-	LocalScan  *scan = store_beginscan(batch->store, linitial(rows), 3);
-	int			next = 0;
+	LocalScan  *scan = store_beginscan(batch->store, linitial(batch->rows), 3);
 
-	list_sort(rows, compare_rows);
-	while (next < list_length(rows))
+	do
 	{
-		ListCell   *first = list_nth_cell(rows, next);
-		MemoryContext old = MemoryContextSwitchTo(temporary);
-		List	   *alike = batch->bin_is_new ? NIL : stored_like(scan, lfirst(first));
-		int			nstored = list_length(alike);
+		MemoryContext old = MemoryContextSwitchTo(batch->temporary);
 
-		while (next < list_length(rows) && compare_rows(first, list_nth_cell(rows, next)) == 0)
-			alike = lappend(alike, list_nth(rows, next++));
-		merge_rows(batch, scan, alike, nstored);
-
+		batch->written += bin_merge_next(batch->store, scan, batch->bin, batch->bin_is_new,
+										 batch->rows, batch->written);
 		MemoryContextSwitchTo(old);
-		MemoryContextReset(temporary);
-		vacuum_delay_point(false);
-	}
+		MemoryContextReset(batch->temporary);
+	} while (batch->written < list_length(batch->rows) && !step_is_over(batch));
 	local_table_endscan(scan);
 }
 
+static Batch *
+begin_batch(Relation rel, TombstoneCopy *copy)
+{
+	MemoryContext old = MemoryContextSwitchTo(copy->context);
+	Batch	   *batch = palloc0_object(Batch);
+
+	batch->copy = copy;
+	batch->identity = RowIdentityCreate(rel, NULL);
+	batch->temporary = AllocSetContextCreate(copy->context, "tombstones of a page",
+											 ALLOCSET_DEFAULT_SIZES);
+	initStringInfo(&batch->data);
+	MemoryContextSwitchTo(old);
+
+	return batch;
+}
+
+static void
+end_batch(Batch *batch)
+{
+	TombstoneCopy *copy = batch->copy;
+
+	if (batch->rows != NIL)
+	{
+		FullTransactionId end = batch->bin->newest;
+
+		FullTransactionIdAdvance(&end);
+		copy->stored_below = FullTransactionIdNewer(copy->stored_below, end);
+		copy->count += list_length(batch->rows);
+	}
+	copy->done = copy->declined || copy->next_block == copy->nblocks;
+	copy->state = NULL;
+	MemoryContextReset(copy->context);
+}
+
 /*
- * See TombstoneStoreRoutine.  What this allocates goes with the transaction.
+ * See TombstoneStoreRoutine.
  */
 void
 store_copy(Relation rel, TombstoneCopy *copy)
 {
-	Batch		batch = {.rel = rel,.copy = copy,.context = CurrentMemoryContext};
-	MemoryContext temporary = AllocSetContextCreate(CurrentMemoryContext, "tombstones of a page",
-													ALLOCSET_DEFAULT_SIZES);
-	Buffer		vmbuffer = InvalidBuffer;
-	int			nread = 0;
+	Batch	   *batch;
 
-	batch.identity = RowIdentityCreate(rel, NULL);
-	for (; copy->next_block < copy->nblocks && !copy->declined &&
-		 nread < BATCH_BLOCKS && batch.bytes < BATCH_BYTES; copy->next_block++)
+	if (copy->state == NULL)
+		copy->state = begin_batch(rel, copy);
+	batch = copy->state;
+
+	batch->rel = rel;
+	batch->slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsHeapTuple);
+	batch->step_end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STEP_MS);
+	batch->store = local_table_open(&store_table, RowExclusiveLock, false);
+	if (batch->store == NULL)
+		elog(ERROR, "the tombstone store is gone");
+
+	if (!batch->complete && collect_rows(batch))
 	{
-		if (VM_ALL_VISIBLE(rel, copy->next_block, &vmbuffer))
-			continue;
-
-		vacuum_delay_point(false);
-		MemoryContextSwitchTo(temporary);
-		collect_page(&batch, copy->next_block);
-		MemoryContextSwitchTo(batch.context);
-		MemoryContextReset(temporary);
-		nread++;
+		batch->complete = true;
+		list_sort(batch->rows, store_compare_rows);
 	}
-	if (BufferIsValid(vmbuffer))
-		ReleaseBuffer(vmbuffer);
-	if (batch.store == NULL)
-		return;
+	if (batch->complete && batch->rows != NIL)
+		write_rows(batch);
 
-	if (batch.rows != NIL)
-	{
-		FullTransactionId end = batch.bin->newest;
+	/* Whatever a transaction adds to a bin, the header accounts for. */
+	if (batch->bin != NULL && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		bin_write(batch->store, batch->bin);
 
-		write_rows(&batch, temporary);
-		FullTransactionIdAdvance(&end);
-		copy->stored_below = FullTransactionIdNewer(copy->stored_below, end);
-		copy->count += list_length(batch.rows);
-	}
-	bin_write(batch.store, batch.bin);
-	ExecDropSingleTupleTableSlot(batch.slot);
-	local_table_close(batch.store);
+	local_table_close(batch->store);
+	ExecDropSingleTupleTableSlot(batch->slot);
+
+	if (batch->complete && batch->written == list_length(batch->rows))
+		end_batch(batch);
 }

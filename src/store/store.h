@@ -126,6 +126,11 @@ extern void bin_scan(LocalTable *store, const Bin *bin, const uint32 *hash,
 /* copy.c */
 extern void store_copy(Relation rel, TombstoneCopy *copy);
 
+/* merge.c */
+extern int	store_compare_rows(const ListCell *a, const ListCell *b);
+extern int	bin_merge_next(LocalTable *store, LocalScan *scan, Bin *bin, bool is_new,
+						   List *rows, int start);
+
 /* rehash.c */
 extern List *bin_old_hashes(LocalTable *store, const Bin *bin, Relation rel,
 							const RowIdentity *identity, TupleTableSlot *searchslot);

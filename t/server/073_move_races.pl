@@ -98,6 +98,24 @@ delete_stands(
 	});
 
 delete_stands(
+	'a throttled move',
+	sub {
+		my $vacuum = $sub->background_psql('postgres', on_error_stop => 0);
+
+		$vacuum->query_until(
+			qr/started/, "SET vacuum_cost_delay = 100; SET vacuum_cost_limit = 1;
+			 SET vacuum_cost_page_dirty = 1000; CHECKPOINT;
+			 \\echo started
+			 VACUUM t;\n");
+		ok( $sub->poll_query_until(
+				'postgres',
+				"SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+				 WHERE wait_event = 'VacuumDelay' AND backend_xid IS NULL AND backend_xmin IS NULL"),
+			'it sleeps without holding back any horizon');
+		$vacuum->quit;
+	});
+
+delete_stands(
 	'a crash before the move takes effect',
 	sub {
 		my $vacuum = held_at('retention-move-before-record', 'VACUUM t;');
