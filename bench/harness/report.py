@@ -199,9 +199,13 @@ class Report:
                 yield scenario.name, chart.timeline(scenario.timeline, curves)
 
     def _curve(self, scenario: Scenario, arm: Arm) -> list[tuple[float, float]]:
-        samples = self._results[scenario.stage][arm][-1].series[scenario.ratios[0].series]
+        results, series = self._results[scenario.stage], scenario.ratios[0].series
+        samples = results[arm][-1].series[series]
         blocks = stats.split(samples, min(len(samples), 50))
-        ends = accumulate(sum(sample.seconds for sample in block) for block in blocks)
+        # What ran at the same time goes in the same place, whatever the arm's share of it.
+        longest = max(len(results[other][-1].series[series]) for other in scenario.arms)
+        stretch = longest / len(samples)
+        ends = accumulate(stretch * sum(sample.seconds for sample in block) for block in blocks)
         return list(zip(ends, map(stats.rate, blocks)))
 
     def write(self, directory: Path, notes: Sequence[str]) -> str:
