@@ -66,6 +66,9 @@ foreach my $version (@versions)
 	$pair->on_both(
 		'CREATE TABLE narrow (id int PRIMARY KEY, v int);
 		 INSERT INTO narrow VALUES (1, 0), (2, 0)');
+
+	# If these rows arrived after the refresh, they would fall into its gap.
+	$pair->catch_up;
 	$pair->refresh('copy_data = off');
 	$sub->sql('UPDATE narrow SET v = 7 WHERE id = 1');
 	$pub->sql('UPDATE narrow SET v = 8');
