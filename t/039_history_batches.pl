@@ -59,6 +59,7 @@ is($keys, '10|{[1001,1011)}', 'entries share the fate of a prepared transaction'
 # Without TOAST, this entry is too large to be written at the end.
 $pair->on_both('CREATE TABLE wide (id int PRIMARY KEY, big text)');
 $pub->sql('INSERT INTO wide VALUES (1)');
+$pair->catch_up;
 $pair->refresh('copy_data = off');
 $sub->sql(
 	'ALTER MATERIALIZED VIEW retain._conflict_log ALTER remote_row SET STORAGE PLAIN'
