@@ -318,6 +318,7 @@ local_table_rescan(LocalScan *scan, int nkeys, const ScanKeyData *keys)
 {
 	LocalTable *table = scan->table;
 	ScanKey		mapped = palloc_array(ScanKeyData, nkeys);
+	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(scan));
 
 	for (int i = 0; i < nkeys; i++)
 	{
@@ -335,6 +336,7 @@ local_table_rescan(LocalScan *scan, int nkeys, const ScanKeyData *keys)
 	else
 		scan->table_scan = table_beginscan_strat(table->rel, scan->snapshot, nkeys, mapped,
 												 true, false);
+	MemoryContextSwitchTo(old);
 	pfree(mapped);
 }
 

@@ -15,6 +15,7 @@
 
 #include "../retained.h"
 #include "../row_security.h"
+#include "access/xact.h"
 #include "fmgr.h"
 #include "store.h"
 #include "utils/rel.h"
@@ -155,10 +156,21 @@ bin_delete(LocalTable *store, const Bin *bin)
 	local_table_endscan(scan);
 }
 
+/*
+ * Write a bin's header.  Our XID goes at its end, so that it differs from the last
+ * one even if as many rows went as came.  See get_rehashed().
+ */
 void
 bin_write(LocalTable *store, Bin *bin)
 {
-	StoreRow	row = {.hash = bin->relid,.data = (struct varlena *) bin};
+	FullTransactionId writer = GetTopFullTransactionId();
+	Size		size = BinSize(bin->layout.ncolumns);
+	char	   *header = palloc(size + sizeof(writer));
+	StoreRow	row = {.hash = bin->relid,.data = (struct varlena *) header};
+
+	memcpy(header, bin, size);
+	memcpy(header + size, &writer, sizeof(writer));
+	SET_VARSIZE(header, size + sizeof(writer));
 
 	bin_delete(store, bin);
 	store_insert(store, &row);

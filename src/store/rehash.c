@@ -85,7 +85,7 @@ get_rehashed(LocalTable *store, const Bin *bin, Relation rel, const RowIdentity 
 	{
 		if (entry->bin->id != bin->id)
 			continue;
-		if (memcmp(entry->bin, bin, VARSIZE(bin)) == 0 &&
+		if (VARSIZE(entry->bin) == VARSIZE(bin) && memcmp(entry->bin, bin, VARSIZE(bin)) == 0 &&
 			entry->identity->ncolumns == identity->ncolumns &&
 			memcmp(entry->identity, identity, size) == 0)
 			return entry;

@@ -7,7 +7,7 @@
  * which has one layout and expires as a whole.  There are three kinds of rows:
  *
  * 	kind		bin		hash, image				data
- * 	header		0		the table's OID, 0		a Bin
+ * 	header		0		the table's OID, 0		a Bin, its writer's XID
  * 	tombstone	id		of its identity, data	its columns; see entry.c
  * 	value		-id		from its digest			its SHA-256 digest, the value
  *
