@@ -107,8 +107,7 @@ delete_stands(
 			 SET vacuum_cost_page_dirty = 1000; CHECKPOINT;
 			 \\echo started
 			 VACUUM t;\n");
-		ok( $sub->poll_query_until(
-				'postgres',
+		ok( $sub->wait_until(
 				"SELECT pg_cancel_backend(pid) FROM pg_stat_activity
 				 WHERE wait_event = 'VacuumDelay' AND backend_xid IS NULL AND backend_xmin IS NULL"),
 			'it sleeps without holding back any horizon');
