@@ -395,6 +395,16 @@ local_table_delete_current(LocalScan *scan)
 	local_table_delete(scan, &scan->slot->tts_tid);
 }
 
+/* Likewise, but return false if somebody else deletes it, without waiting. */
+bool
+local_table_try_delete_current(LocalScan *scan)
+{
+	TM_FailureData failure;
+
+	return table_tuple_delete(scan->table->rel, &scan->slot->tts_tid, GetCurrentCommandId(true),
+							  scan->snapshot, InvalidSnapshot, false, &failure, false) == TM_Ok;
+}
+
 void
 local_table_endscan(LocalScan *scan)
 {

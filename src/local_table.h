@@ -51,6 +51,7 @@ extern bool local_table_getnext(LocalScan *scan, ScanDirection direction,
 extern ItemPointerData local_table_position(LocalScan *scan);
 extern void local_table_delete(LocalScan *scan, ItemPointer tid);
 extern void local_table_delete_current(LocalScan *scan);
+extern bool local_table_try_delete_current(LocalScan *scan);
 extern void local_table_endscan(LocalScan *scan);
 
 #endif							/* PG_RETAIN_LOCAL_TABLE_H */

@@ -11,14 +11,16 @@
 
 #include "fmgr.h"
 #include "history/history.h"
+#include "resolution.h"
 
 PG_MODULE_MAGIC_EXT(
 					.name = "pg_retain",
-					.version = "1.3"
+					.version = "1.4"
 );
 
 void
 _PG_init(void)
 {
 	history_init();
+	resolution_init();
 }

@@ -121,6 +121,6 @@ foreach my $version ('1.0', '1.1', '1.2')
 }
 
 is($sub->sql("SELECT extversion FROM pg_extension WHERE extname = 'pg_retain'"),
-	'1.3', 'that version is 1.3');
+	'1.4', 'that version is 1.4');
 
 done_testing();

@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "../text_format.h"
 #include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
@@ -182,15 +183,7 @@ static void
 set_contents(HistoryEntry *entry, const ApplyConflict *conflict,
 			 TupleTableSlot *localslot, HistoryDetail detail)
 {
-	int			nest_level = NewGUCNestLevel();
-
-	/* Write text that a session with any settings reads alike. */
-	(void) set_config_option("extra_float_digits", "3", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
-	(void) set_config_option("datestyle", "ISO", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
-	(void) set_config_option("intervalstyle", "postgres", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	int			nest_level = use_portable_text();
 
 	SET_COLUMN(HISTORY_RELID_COLUMNS, column_names(conflict->localrel));
 
@@ -208,11 +201,12 @@ set_contents(HistoryEntry *entry, const ApplyConflict *conflict,
  * Of several local rows that a change collides with, the entry has the first.
  */
 HeapTuple
-history_make_entry(const ApplyConflict *conflict, HistoryDetail detail)
+history_make_entry(const ApplyConflict *conflict, const char *type, HistoryDetail detail)
 {
 	Relation	rel = conflict->localrel;
 	ConflictTupleInfo *local = linitial(conflict->conflicttuples);
 	HistoryEntry *entry = palloc0_object(HistoryEntry);
+	char		origin[NAMEDATALEN];
 
 	memset(entry->nulls, true, sizeof(entry->nulls));
 
@@ -223,7 +217,7 @@ history_make_entry(const ApplyConflict *conflict, HistoryDetail detail)
 	SET_COLUMN(HISTORY_SCHEMANAME, name_datum(get_namespace_name(RelationGetNamespace(rel))));
 	SET_COLUMN(HISTORY_RELNAME, name_datum(RelationGetRelationName(rel)));
 	SET_COLUMN(HISTORY_SUBSCRIBED_AS, ObjectIdGetDatum(conflict->targetrelid));
-	SET_COLUMN(HISTORY_TYPE, CStringGetTextDatum(GetConflictTypeName(conflict->type)));
+	SET_COLUMN(HISTORY_TYPE, CStringGetTextDatum(type));
 	SET_COLUMN(HISTORY_OUTCOME, CStringGetTextDatum(outcome_names[conflict->outcome]));
 
 	if (detail != HISTORY_DETAIL_NONE)
@@ -239,7 +233,9 @@ history_make_entry(const ApplyConflict *conflict, HistoryDetail detail)
 		SET_COLUMN(HISTORY_LOCAL_ORIGIN, origin_datum(local->origin));
 
 	SET_COLUMN(HISTORY_REMOTE_XID, TransactionIdGetDatum(conflict->remote_xid));
-	SET_COLUMN(HISTORY_REMOTE_ORIGIN, origin_datum(replorigin_session_origin));
+	ReplicationOriginNameForLogicalRep(MySubscription->oid, MyLogicalRepWorker->relid,
+									   origin, sizeof(origin));
+	SET_COLUMN(HISTORY_REMOTE_ORIGIN, CStringGetTextDatum(origin));
 	if (conflict->remote_commit_time != 0)
 		SET_COLUMN(HISTORY_REMOTE_TIME, TimestampTzGetDatum(conflict->remote_commit_time));
 	if (!XLogRecPtrIsInvalid(conflict->remote_finish_lsn))

@@ -45,6 +45,9 @@ typedef enum HistoryColumn
 #define HISTORY_NUM_SHOWN_COLUMNS (HISTORY_REMOTE_LSN + 1)
 #define HISTORY_NUM_COLUMNS (HISTORY_RELID_COLUMNS + 1)
 
+/* The conflict_type of the entries that stay until they are dismissed */
+#define HISTORY_COLLISION "unique_collision"
+
 typedef struct HistoryEntry
 {
 	Datum		values[HISTORY_NUM_COLUMNS];
@@ -73,7 +76,8 @@ extern void history_buffer_write(LocalTable *history, SubTransactionId subxact);
 extern void history_buffer_discard(SubTransactionId subxact);
 
 /* entry.c */
-extern HeapTuple history_make_entry(const ApplyConflict *conflict, HistoryDetail detail);
+extern HeapTuple history_make_entry(const ApplyConflict *conflict, const char *type,
+									HistoryDetail detail);
 extern Jsonb *history_make_key(const ApplyConflict *conflict, HistoryDetail detail);
 
 /* expire.c */
@@ -84,6 +88,7 @@ extern bool history_survives_json(Datum value, Oid type);
 
 /* record.c */
 extern void history_record(const ApplyConflict *conflict);
+extern void history_keep(const ApplyConflict *conflict);
 
 /* store.c */
 extern const LocalTableDesc history_table;

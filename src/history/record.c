@@ -178,7 +178,7 @@ record(const ApplyConflict *conflict, HistoryDetail detail)
 	if (!local_table_exists(&history_table))
 		return;
 
-	entry = history_make_entry(conflict, detail);
+	entry = history_make_entry(conflict, GetConflictTypeName(conflict->type), detail);
 	if (conflict->outcome != CONFLICT_OUTCOME_ERROR)
 		history_buffer_add(entry, calling_subxact);
 	else
@@ -223,4 +223,26 @@ history_record(const ApplyConflict *conflict)
 
 	if (history_buffer_is_full())
 		flush_buffer();
+}
+
+static void
+keep(const ApplyConflict *conflict, HistoryDetail detail)
+{
+	LocalTable *history = local_table_open(&history_table, RowExclusiveLock, false);
+
+	if (history == NULL)
+		elog(ERROR, "the storage of retain.conflicts is missing");
+	history_insert(history, history_make_entry(conflict, HISTORY_COLLISION, detail));
+	local_table_close(history);
+}
+
+/*
+ * Record a unique collision.  This may be the last copy of the row that lost, so
+ * unlike the other entries it is written, or the transaction fails.
+ */
+void
+history_keep(const ApplyConflict *conflict)
+{
+	if (!try_step(keep, conflict, HISTORY_DETAIL_JSON, DEBUG1))
+		keep(conflict, HISTORY_DETAIL_TEXT);
 }

@@ -16,6 +16,7 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "history.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/memutils.h"
@@ -98,7 +99,16 @@ expiry_cutoff(void)
 bool
 history_has_expired(const HistoryEntry *entry)
 {
-	return DatumGetTimestampTz(entry->values[HISTORY_TIME]) < expiry_cutoff();
+	char	   *type;
+	bool		kept;
+
+	if (DatumGetTimestampTz(entry->values[HISTORY_TIME]) >= expiry_cutoff())
+		return false;
+
+	type = TextDatumGetCString(entry->values[HISTORY_TYPE]);
+	kept = strcmp(type, HISTORY_COLLISION) == 0;
+	pfree(type);
+	return !kept;
 }
 
 static bool
@@ -158,6 +168,9 @@ history_delete_expired(LocalTable *history)
 				TimestampTzGetDatum(expiry_cutoff()));
 	scan = local_table_beginscan(history, HISTORY_INDEX, 1, &key);
 	while (local_table_getnext(scan, ForwardScanDirection, entry.values, entry.nulls))
-		local_table_delete_current(scan);
+	{
+		if (history_has_expired(&entry))
+			local_table_delete_current(scan);
+	}
 	local_table_endscan(scan);
 }
