@@ -21,7 +21,7 @@ DATA = $(sort $(wildcard pg_retain--*.sql))
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 REGRESS_OPTS = --temp-instance=tmp_check --temp-config=sql/server.conf
 TAP_TESTS = 1
-PROVE_TESTS = t/*.pl t/server/*.pl
+PROVE_TESTS = t/*.pl t/group/*.pl t/server/*.pl
 
 ifeq ($(origin prefix),command line)
 $(error give either prefix= (server and extension) or PG_CONFIG= (extension alone), not both)
@@ -42,6 +42,15 @@ PG_PROVE_FLAGS += -I t/lib
 export enable_injection_points
 
 $(OBJS): $(wildcard src/*.h src/*/*.h)
+
+all: client-all
+install: client-install
+uninstall: client-uninstall
+clean: client-clean
+client-install: client-all
+
+client-%:
+	$(MAKE) -C client PG_CONFIG='$(PG_CONFIG)' $*
 
 else
 

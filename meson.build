@@ -1,4 +1,4 @@
-# Builds the extension alone, for a server that is patched and installed:
+# Builds the extension and the program alone, for a server that is patched and installed:
 #
 #   meson setup _build -Dpg_config=/path/to/pg_config
 #   meson install -C _build
@@ -15,7 +15,7 @@ pg_config = find_program(get_option('pg_config'))
 
 pg = {}
 foreach item : ['bindir', 'cflags', 'cppflags', 'includedir', 'includedir-server',
-                'pgxs', 'pkglibdir', 'sharedir', 'version']
+                'libdir', 'pgxs', 'pkgincludedir', 'pkglibdir', 'sharedir', 'version']
   pg += {item: run_command(pg_config, '--' + item, check: true).stdout().strip()}
 endforeach
 
@@ -30,9 +30,10 @@ endif
 found = {}
 foreach kind, pattern : {
   'sources': 'src/*.c src/*/*.c',
+  'client': 'client/*.c',
   'scripts': 'pg_retain--*.sql',
   'regress': 'sql/*.sql',
-  'tap': 't/*.pl t/server/*.pl',
+  'tap': 't/*.pl t/group/*.pl t/server/*.pl',
   'soak': 'soak/*.pl',
 }
   found += {kind: run_command('sh', '-c', 'cd "$0" && for f in $1; do [ ! -f "$f" ] || echo "$f"; done',
@@ -53,6 +54,16 @@ shared_module('pg_retain', found['sources'],
   name_prefix: '',
   install: true,
   install_dir: pg['pkglibdir'],
+)
+
+executable('pg_retain', found['client'],
+  c_args: c_args + ['-I' + pg['includedir-server'], '-I' + pg['includedir'],
+    '-I' + pg['pkgincludedir'] / 'internal'],
+  link_args: ['-L' + pg['libdir'], '-L' + pg['pkglibdir'],
+    '-lpgfeutils', '-lpgcommon', '-lpgport', '-lpq', '-lm'],
+  install: true,
+  install_dir: pg['bindir'],
+  install_rpath: pg['libdir'],
 )
 
 install_data('pg_retain.control', found['scripts'], install_dir: pg['sharedir'] / 'extension')

@@ -134,8 +134,8 @@ install_server() {
 # Print the extension's files, relative to the checkout.
 extension_files() (
 	cd "$top"
-	find Makefile meson.build meson_options.txt ./*.control ./*--*.sql src sql expected t soak monitoring \
-		-type f ! -name '*.o' ! -name '*.bc' 2>/dev/null | LC_ALL=C sort || true
+	find Makefile meson.build meson_options.txt ./*.control ./*--*.sql client src sql expected t soak monitoring \
+		-type f ! -name '*.o' ! -name '*.bc' ! -path client/pg_retain 2>/dev/null | LC_ALL=C sort || true
 )
 
 extension_inputs() {

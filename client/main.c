@@ -1,0 +1,180 @@
+/*-------------------------------------------------------------------------
+ *
+ * main.c
+ *	  The command line of pg_retain.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres_fe.h"
+
+#include "client.h"
+#include "fe_utils/option_utils.h"
+#include "getopt_long.h"
+
+typedef struct Command
+{
+	const char *name;
+	int			(*run) (void);
+	const char *accepts;		/* the options, by their letters */
+} Command;
+
+static const Command commands[] = {
+	{"check", command_check, "STw"},
+	{"init", command_init, "aNnPSTw"},
+	{"join", command_join, "aNnPvw"},
+	{"status", command_status, "jw"},
+};
+
+/* Only those in SHORT_OPTIONS can be given by their letter. */
+#define SHORT_OPTIONS "nPS:T:w"
+
+static const struct option long_options[] = {
+	{"advertise", required_argument, NULL, 'a'},
+	{"dry-run", no_argument, NULL, 'n'},
+	{"exclude-schema", required_argument, NULL, 'S'},
+	{"exclude-table", required_argument, NULL, 'T'},
+	{"help", no_argument, NULL, 'h'},
+	{"json", no_argument, NULL, 'j'},
+	{"name", required_argument, NULL, 'N'},
+	{"no-password", no_argument, NULL, 'w'},
+	{"progress", no_argument, NULL, 'P'},
+	{"via", required_argument, NULL, 'v'},
+	{NULL, 0, NULL, 0}
+};
+
+Options		options;
+
+static void
+help(const char *progname)
+{
+	printf("%s makes a group of PostgreSQL databases that all take writes and converge.\n\n", progname);
+	printf("Usage:\n");
+	printf("  %s check DSN            list what stands in the way; change nothing\n", progname);
+	printf("  %s init DSN             make this database the first node of a group\n", progname);
+	printf("  %s join DSN --via DSN   bring in an empty database, or adopt a pair\n", progname);
+	printf("  %s status DSN           show each node's links and findings\n", progname);
+	printf("\nA DSN is a connection string, a URI or the name of a database.  libpq's\n"
+		   "environment variables and password file fill in the rest.\n");
+	printf("\nOptions for check and init:\n");
+	printf("  -S, --exclude-schema=PATTERN  do not replicate the tables of matching schemas\n");
+	printf("  -T, --exclude-table=PATTERN   do not replicate matching tables\n");
+	printf("\nOptions for init and join:\n");
+	printf("      --advertise=DSN           how other nodes reach this one (default: DSN)\n");
+	printf("      --name=NAME               what to call this node (default: node1, node2)\n");
+	printf("  -n, --dry-run                 check, and show what would be done\n");
+	printf("  -P, --progress                show progress\n");
+	printf("      --via=DSN                 for join, a node of the group\n");
+	printf("\nOptions for status:\n");
+	printf("      --json                    print JSON\n");
+	printf("\nOther options:\n");
+	printf("  -w, --no-password             never prompt for a password\n");
+	printf("  -V, --version                 output version information, then exit\n");
+	printf("  -?, --help                    show this help, then exit\n");
+	printf("\nThe exit status is 1 after a failure or if an error is listed, and otherwise 0.\n");
+}
+
+pg_noreturn static void
+usage_error(const char *message)
+{
+	if (message != NULL)
+		pg_log_error("%s", message);
+	pg_log_error_hint("Try \"%s --help\" for more information.", get_progname(options.argv0));
+	exit(1);
+}
+
+/* Returns the letters of the options that were given. */
+static char *
+parse_options(int argc, char **argv)
+{
+	char	   *given = pg_malloc0(lengthof(long_options));
+	int			letter;
+
+	while ((letter = getopt_long(argc, argv, SHORT_OPTIONS, long_options, NULL)) != -1)
+	{
+		switch (letter)
+		{
+			case 'a':
+				options.advertise = optarg;
+				break;
+			case 'h':
+				help(get_progname(argv[0]));
+				exit(0);
+			case 'j':
+				options.json = true;
+				break;
+			case 'N':
+				options.name = optarg;
+				break;
+			case 'n':
+				options.dry_run = true;
+				break;
+			case 'P':
+				options.progress = true;
+				break;
+			case 'S':
+				simple_string_list_append(&options.excluded_schemas, optarg);
+				break;
+			case 'T':
+				simple_string_list_append(&options.excluded_tables, optarg);
+				break;
+			case 'v':
+				options.via = optarg;
+				break;
+			case 'w':
+				options.no_password = true;
+				break;
+			default:
+				usage_error(NULL);
+		}
+		if (strchr(given, letter) == NULL)
+			given[strlen(given)] = letter;
+	}
+	return given;
+}
+
+int
+main(int argc, char **argv)
+{
+	const Command *command = NULL;
+	char	   *given;
+
+	pg_logging_init(argv[0]);
+	set_pglocale_pgservice(argv[0], PG_TEXTDOMAIN("pg_retain"));
+	handle_help_version_opts(argc, argv, get_progname(argv[0]), help);
+	setvbuf(stdout, NULL, PG_IOLBF, 0);
+
+	options.argv0 = argv[0];
+	given = parse_options(argc, argv);
+
+	/* No argument is repeated in a message, since it may have a password. */
+	for (int i = 0; i < lengthof(commands) && optind < argc; i++)
+	{
+		if (strcmp(argv[optind], commands[i].name) == 0)
+			command = &commands[i];
+	}
+	if (command == NULL)
+		usage_error("the first argument must be check, init, join or status");
+	if (argc - optind != 2)
+		usage_error(psprintf("%s takes one DSN", command->name));
+	options.dsn = argv[optind + 1];
+
+	for (const struct option *option = long_options; option->name != NULL; option++)
+	{
+		if (strchr(given, option->val) != NULL && strchr(command->accepts, option->val) == NULL)
+			usage_error(psprintf("%s has no option --%s", command->name, option->name));
+	}
+	if (command->run == command_join && options.via == NULL)
+		usage_error("join needs --via, with a node of the group");
+	if (options.name != NULL &&
+		(options.name[0] == '\0' || strlen(LINK_PREFIX) + strlen(options.name) >= NAMEDATALEN))
+		usage_error(psprintf("--name must have 1 to %zu bytes", NAMEDATALEN - sizeof(LINK_PREFIX)));
+
+	conninfo_validate(options.dsn, "the DSN", true);
+	conninfo_validate(options.via, "--via", true);
+	conninfo_validate(options.advertise, "--advertise", false);
+
+	catch_interrupts();
+	return command->run();
+}
