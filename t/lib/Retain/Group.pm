@@ -39,6 +39,7 @@ use warnings FATAL => 'all';
 
 use Retain::Node;
 use Retain::Pair;
+use Retain::Program;
 
 =pod
 
@@ -128,6 +129,10 @@ Run SQL on each node in turn, and return the outputs.
 
 Each node's rows of the table, for comparing them.
 
+=item $group->digests()
+
+Each node's published tables, with a hash of their rows.
+
 =cut
 
 sub on_all
@@ -135,6 +140,16 @@ sub on_all
 	my ($self, $sql) = @_;
 
 	return map { $_->sql($sql) } $self->nodes;
+}
+
+sub digests
+{
+	my ($self) = @_;
+
+	return $self->on_all(
+		q{SELECT format('SELECT %L, count(*), sum(hashtextextended(t::text, 0)) FROM %I.%I t',
+						tablename, schemaname, tablename)
+		  FROM pg_publication_tables ORDER BY 1 \gexec});
 }
 
 sub rows
@@ -213,6 +228,48 @@ sub settle
 	# forwards changes, so one pass over the links is enough.
 	$self->release;
 	$_->catch_up for $self->links;
+	return;
+}
+
+=pod
+
+=item $group->form(options)
+
+Instead of subscribe(): run "pg_retain init" with these options on the first
+node, and "pg_retain join" on the second, whose database must be empty.
+
+=item $group->come_to_rest()
+
+Like settle(), and also wait for the verdicts on collisions, and their effects.
+
+=cut
+
+sub form
+{
+	my ($self, @options) = @_;
+	my ($first, $second) = $self->nodes;
+
+	must_run('init', $first, '--name=a', @options);
+	must_run('join', $second, '--via', $first, '--name=b');
+	$self->{links} = [
+		Retain::Pair->create(publisher => $first, subscriber => $second, name => 'pg_retain_a'),
+		Retain::Pair->create(publisher => $second, subscriber => $first, name => 'pg_retain_b')
+	];
+	return $self;
+}
+
+sub come_to_rest
+{
+	my ($self) = @_;
+	my $queued = 'SELECT count(*) FROM retain._queued()';
+
+	# A verdict is a change like any other, and can end another collision.
+	do
+	{
+		$self->settle;
+		$_->wait_until($queued, '0') for $self->nodes;
+		$self->settle;
+	} while (grep { $_ != 0 } $self->on_all($queued));
 	return;
 }
 
