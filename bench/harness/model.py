@@ -64,6 +64,7 @@ class Subscription:
     database: str = "bench"
     tables: str = "ALL TABLES"
     options: tuple[str, ...] = ()
+    publisher_settings: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Rig:
                 **ROLE_SETTINGS[role],
                 **({**setup.settings, **self._timers} if role == "subscriber" else {}),
             }
+            if setup.subscription and role == "publisher":
+                settings.update(setup.subscription.publisher_settings)
             node = self.nodes[role] = Node(
                 self._workspace.bindirs[build], self.directory / role[:3]
             )

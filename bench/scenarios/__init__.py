@@ -3,6 +3,7 @@
 from . import (
     apply,
     durable,
+    group,
     horizon,
     planner_probe,
     publisher,
@@ -19,6 +20,7 @@ SCENARIOS = [
     *publisher.SCENARIOS,
     *horizon.SCENARIOS,
     *apply.SCENARIOS,
+    *group.SCENARIOS,
     *durable.SCENARIOS,
     *planner_probe.SCENARIOS,
     *tablesync.SCENARIOS,
