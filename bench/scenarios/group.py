@@ -123,10 +123,10 @@ class JoinMeter(DumpMeter):
     def _copy(self, source: str, target: str) -> None:
         program = self._rig.subscriber.bindir / "pg_retain"
         run([program, "init", source])
-        run([program, "join", target, "--via", source])
+        run([program, "join", target, "--via", source, "--name=copy"])
 
     def _unlink(self) -> None:
-        self._rig.publisher.sql("DROP SUBSCRIPTION pg_retain_node2")
+        self._rig.publisher.sql("DROP SUBSCRIPTION pg_retain_copy")
         self._rig.subscriber.sql("DROP SUBSCRIPTION pg_retain_node1", database="copy")
 
 
