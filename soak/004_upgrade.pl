@@ -247,10 +247,17 @@ sub go_back_after_move
 		$sub->start;
 	};
 
-	is( $pair->race('UPDATE t SET v = 1', 'DELETE FROM t', then => $move_and_go_back),
-		'update_missing',
-		'the release does not find it');
-	like($pair->verdict_log, qr/may have been deleted/, 'and reports a gap');
+	my $verdict = $pair->race('UPDATE t SET v = 1', 'DELETE FROM t', then => $move_and_go_back);
+
+	if ($sub->has_setting('conflict_retention_move_delay'))
+	{
+		is($verdict, 'update_deleted', 'the release finds it');
+	}
+	else
+	{
+		is($verdict, 'update_missing', 'the release does not find it');
+		like($pair->verdict_log, qr/may have been deleted/, 'and reports a gap');
+	}
 	$_->stop for $pair->nodes;
 	return;
 }
