@@ -8,8 +8,6 @@
 use strict;
 use warnings FATAL => 'all';
 
-use File::Spec;
-use IPC::Run;
 use PostgreSQL::Test::Utils;
 use Retain::Group;
 use Test::More;
@@ -112,17 +110,6 @@ my $vacuum_script = PostgreSQL::Test::Utils::tempdir() . '/vacuum.sql';
 
 append_to_file($vacuum_script, "VACUUM t \\watch 0.05\n");
 
-sub in_background
-{
-	my ($node, @commands) = @_;
-
-	return IPC::Run::start(
-		[ qw(psql -XAtq -v ON_ERROR_STOP=1), @commands, $node->connstr('postgres') ],
-		'<' => File::Spec->devnull,
-		'>' => File::Spec->devnull,
-		IPC::Run::timeout($PostgreSQL::Test::Utils::timeout_default));
-}
-
 my ($stream, $all_losers) = (0, 0);
 
 # Return the faults of a batch of seeds, by the log of writes.
@@ -158,16 +145,16 @@ sub scenario
 		$group->on_all("SELECT setval('progress', 1)");
 		$stream += 2;
 
-		my @vacuums = map { in_background($_, -f => $vacuum_script) } @nodes;
+		my @vacuums = map { $_->in_background(-f => $vacuum_script) } @nodes;
 		my @clients = map {
 			my $seed = $_;
-			map { in_background($nodes[$_], -c => "CALL churn($seed, $stream + $_)") } 0, 1
+			map { $nodes[$_]->in_background(-c => "CALL churn($seed, $stream + $_)") } 0, 1
 		} @batch;
 
 		$nodes[0]->wait_until('SELECT last_value > ' . 24 * @batch . ' FROM progress');
 		$midway->(scalar @batch);
-		$_->finish or $name =~ /crash/ or die 'a client failed' for @clients;
-		$_->kill_kill for @vacuums;
+		$_->{run}->finish or $name =~ /crash/ or die "a client failed: $_->{errors}" for @clients;
+		$_->{run}->kill_kill for @vacuums;
 		$group->come_to_rest;
 
 		my @rows = $group->on_all("SELECT md5(string_agg(t::text, '' ORDER BY seed, id)) FROM t");

@@ -10,8 +10,6 @@
 use strict;
 use warnings FATAL => 'all';
 
-use File::Spec;
-use IPC::Run;
 use PostgreSQL::Test::Utils;
 use Retain::CoarseClock;
 use Retain::Group;
@@ -94,23 +92,6 @@ SQL
 $group->subscribe(wait => 0);
 $group->link($nodes[1], $nodes[0])->alter('SET (streaming = off)');
 
-sub in_background
-{
-	my ($node, @commands) = @_;
-	my $client = { errors => '' };
-
-	$client->{run} = IPC::Run::start(
-		[
-			qw(psql -XAtq -v ON_ERROR_STOP=1), @commands,
-			$node->connstr('postgres')
-		],
-		'<' => File::Spec->devnull,
-		'>' => File::Spec->devnull,
-		'2>' => \$client->{errors},
-		IPC::Run::timeout($PostgreSQL::Test::Utils::timeout_default));
-	return $client;
-}
-
 my $vacuum_script = PostgreSQL::Test::Utils::tempdir() . '/vacuum.sql';
 
 append_to_file($vacuum_script, "VACUUM wide, narrow \\watch 0.02\n");
@@ -126,11 +107,11 @@ sub churn
 	my (@vacuums, @clients);
 
 	$group->on_all("SELECT setval('progress', 1)");
-	@vacuums = map { in_background($_, -f => $vacuum_script) } @nodes;
+	@vacuums = map { $_->in_background(-f => $vacuum_script) } @nodes;
 	foreach my $seed (@$batch)
 	{
 		push @clients, map {
-			in_background($_,
+			$_->in_background(
 					-c => "CALL churn($seed, "
 				  . ++$streams{$seed}
 				  . ", $params{pace})")

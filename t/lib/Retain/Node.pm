@@ -33,6 +33,8 @@ use parent 'PostgreSQL::Test::Cluster';
 
 use Carp;
 use File::Basename          qw(dirname);
+use File::Spec;
+use IPC::Run;
 use PostgreSQL::Test::Utils qw(run_command slurp_file);
 use Retain::Poll;
 
@@ -268,6 +270,32 @@ sub sql
 	my ($self, $sql, $dbname) = @_;
 
 	return $self->safe_psql($dbname // 'postgres', $sql);
+}
+
+=pod
+
+=item $node->in_background(psql options)
+
+Start psql.  Returns a hash with its IPC::Run harness in "run", and what it
+writes to stderr in "errors".
+
+=cut
+
+sub in_background
+{
+	my ($self, @commands) = @_;
+	my $client = { errors => '' };
+
+	$client->{run} = IPC::Run::start(
+		[
+			qw(psql -XAtq -v ON_ERROR_STOP=1), @commands,
+			$self->connstr('postgres')
+		],
+		'<' => File::Spec->devnull,
+		'>' => File::Spec->devnull,
+		'2>' => \$client->{errors},
+		IPC::Run::timeout($PostgreSQL::Test::Utils::timeout_default));
+	return $client;
 }
 
 =pod
