@@ -129,12 +129,12 @@ command_adopt(Node *node, Node *via)
 
 	execute(node, psprintf("BEGIN; %s%s COMMIT", node_record_sql(node),
 						   query_value(node, "SELECT 1 FROM pg_publication WHERE pubname = '" PUBLICATION "'") ? "" :
-						   "CREATE PUBLICATION " PUBLICATION " WITH (publish_via_partition_root);"));
+						   CREATE_EMPTY_PUBLICATION));
 	if (is_new)
 	{
 		publish_tables(via, node);
 		publish_tables(node, via);
-		execute(via, psprintf("SELECT retain._set_node(name, conninfo, %d) FROM retain._node()", node->number));
+		node_record_number(via, node->number);
 		progress("sharing out the sequences");
 		share_sequences(nodes);
 	}

@@ -17,6 +17,10 @@
 /* Each node's publication.  A subscription to it is a link of the group. */
 #define PUBLICATION		"pg_retain"
 
+/* For a node of a pair, until that is adopted */
+#define CREATE_EMPTY_PUBLICATION \
+	"CREATE PUBLICATION " PUBLICATION " WITH (publish_via_partition_root);\n"
+
 /* Before a node's name, in that of a subscription to it */
 #define LINK_PREFIX		"pg_retain_"
 
@@ -98,6 +102,7 @@ extern char *conninfo_for_peers(Node *node);
 extern void node_lock(Node *node);
 extern void node_describe(Node *node);
 extern int	node_next_number(Node *node);
+extern void node_record_number(Node *node, int number);
 extern void node_choose_name(Node *node, int number);
 extern char *node_record_sql(Node *node);
 extern char *node_identity(Node *node);
@@ -116,6 +121,7 @@ extern void stop_at_errors(void);
 extern int	command_check(void);
 
 /* link.c */
+extern char *link_name(Node *publisher);
 extern char *link_slot(Node *publisher, Node *subscriber);
 extern void link_try(Node *publisher, Node *subscriber);
 extern void link_create(Node *publisher, Node *subscriber);

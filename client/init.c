@@ -35,7 +35,7 @@ command_init(void)
 	/* Half a pair that has lost its subscription since has to start over. */
 	is_new = node->number == 0 && (node->name == NULL || !node->paired);
 	if (is_new && node->paired)
-		changes = "CREATE PUBLICATION " PUBLICATION " WITH (publish_via_partition_root);\n";
+		changes = CREATE_EMPTY_PUBLICATION;
 	else if (is_new)
 		changes = psprintf("%s%s%s", node->name ? "DROP PUBLICATION " PUBLICATION ";\n" : "",
 						   tables_identity_sql(node, tables),

@@ -201,9 +201,9 @@ join(void)
 	execute(donor, "SET client_min_messages = error");
 	link_create(node, donor);
 	link_wait(node, donor);
-	execute(donor, psprintf("SELECT retain.confirm_equal(%s)", literal(donor, psprintf(LINK_PREFIX "%s", node->name))));
+	execute(donor, psprintf("SELECT retain.confirm_equal(%s)", literal(donor, link_name(node))));
 
-	execute(donor, psprintf("SELECT retain._set_node(name, conninfo, %d) FROM retain._node()", node->number));
+	node_record_number(donor, node->number);
 
 	/* From here on the node may have writes of its own. */
 	check_interrupts();

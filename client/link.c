@@ -37,7 +37,10 @@ link_slot(Node *publisher, Node *subscriber)
 	return psprintf(LINK_PREFIX "%s_%s", fingerprint(publisher), fingerprint(subscriber));
 }
 
-static char *
+/*
+ * Return the name of a subscription to this node.
+ */
+char *
 link_name(Node *publisher)
 {
 	return psprintf(LINK_PREFIX "%s", publisher->name);

@@ -72,6 +72,15 @@ node_next_number(Node *node)
 }
 
 /*
+ * Store that a peer of this node has been given that number.
+ */
+void
+node_record_number(Node *node, int number)
+{
+	execute(node, psprintf("SELECT retain._set_node(name, conninfo, %d) FROM retain._node()", number));
+}
+
+/*
  * Take the node's name and address from the command line.
  */
 void
