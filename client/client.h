@@ -49,9 +49,13 @@ typedef struct Options
 	const char *via;
 	const char *name;
 	const char *advertise;
+	const char *timeout;
+	char	  **command;		/* what follows "--" */
 	SimpleStringList excluded_tables;
 	SimpleStringList excluded_schemas;
 	bool		dry_run;
+	bool		finish;
+	bool		lift;
 	bool		json;
 	bool		progress;
 	bool		no_password;
@@ -69,6 +73,8 @@ typedef struct Node
 	int			number;			/* 0 if it is in no group */
 	int			last_number;	/* the one that its group gave out last */
 	bool		joining;
+	bool		can_migrate;	/* is its extension new enough? */
+	int			migrating;		/* the number of the node that is, or 0 */
 	bool		paired;			/* does a subscription resolve conflicts? */
 } Node;
 
@@ -86,6 +92,7 @@ extern void check_interrupts(void);
 extern void begin_cleanup(void);
 extern Node *node_try_connect(const char *dsn, bool replication, bool may_prompt);
 extern Node *node_connect(const char *dsn);
+extern void reconnect_if_lost(Node *node);
 extern PGresult *query(Node *node, const char *sql);
 extern char *query_value(Node *node, const char *sql);
 extern bool query_is_true(Node *node, const char *sql);
@@ -137,6 +144,7 @@ extern void copy_stop(void);
 extern int	command_init(void);
 extern int	command_join(void);
 extern int	command_adopt(Node *node, Node *via);
+extern int	command_migrate(void);
 extern int	command_status(void);
 
 #endif							/* PG_RETAIN_CLIENT_H */

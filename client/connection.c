@@ -97,6 +97,20 @@ node_connect(const char *dsn)
 	return node;
 }
 
+/*
+ * Try once.  If that fails, so will the next statement.
+ */
+void
+reconnect_if_lost(Node *node)
+{
+	PQclear(PQexec(node->conn, ""));
+	if (PQstatus(node->conn) != CONNECTION_OK)
+	{
+		PQreset(node->conn);
+		PQclear(PQexec(node->conn, SESSION_SQL));
+	}
+}
+
 PGresult *
 query(Node *node, const char *sql)
 {
@@ -104,11 +118,8 @@ query(Node *node, const char *sql)
 	const char *field;
 
 	check_interrupts();
-	if (cleaning_up && PQstatus(node->conn) != CONNECTION_OK)
-	{
-		PQreset(node->conn);
-		PQclear(PQexec(node->conn, SESSION_SQL));
-	}
+	if (cleaning_up)
+		reconnect_if_lost(node);
 
 	SetCancelConn(node->conn);
 	result = PQexec(node->conn, sql);

@@ -243,6 +243,9 @@ command_join(void)
 		stop_at_errors();
 	}
 
+	if (donor->migrating != 0)
+		report("error", donor->title, "a migration has not been ended", "Run \"pg_retain migrate --finish\".");
+
 	if (!adopting)
 	{
 		/* Nothing of an unfinished run counts. */

@@ -24,6 +24,7 @@ static const Command commands[] = {
 	{"check", command_check, "STw"},
 	{"init", command_init, "aNnPSTw"},
 	{"join", command_join, "aNnPvw"},
+	{"migrate", command_migrate, "flPtw"},
 	{"status", command_status, "jw"},
 };
 
@@ -35,11 +36,14 @@ static const struct option long_options[] = {
 	{"dry-run", no_argument, NULL, 'n'},
 	{"exclude-schema", required_argument, NULL, 'S'},
 	{"exclude-table", required_argument, NULL, 'T'},
+	{"finish", no_argument, NULL, 'f'},
 	{"help", no_argument, NULL, 'h'},
 	{"json", no_argument, NULL, 'j'},
+	{"lift", no_argument, NULL, 'l'},
 	{"name", required_argument, NULL, 'N'},
 	{"no-password", no_argument, NULL, 'w'},
 	{"progress", no_argument, NULL, 'P'},
+	{"timeout", required_argument, NULL, 't'},
 	{"via", required_argument, NULL, 'v'},
 	{NULL, 0, NULL, 0}
 };
@@ -54,6 +58,8 @@ help(const char *progname)
 	printf("  %s check DSN            list what stands in the way; change nothing\n", progname);
 	printf("  %s init DSN             make this database the first node of a group\n", progname);
 	printf("  %s join DSN --via DSN   bring in an empty database, or adopt a pair\n", progname);
+	printf("  %s migrate DSN -- COMMAND...\n"
+		   "                                  run a command that changes the group's schema\n", progname);
 	printf("  %s status DSN           show each node's links and findings\n", progname);
 	printf("\nA DSN is a connection string, a URI or the name of a database.  libpq's\n"
 		   "environment variables and password file fill in the rest.\n");
@@ -66,13 +72,19 @@ help(const char *progname)
 	printf("  -n, --dry-run                 check, and show what would be done\n");
 	printf("  -P, --progress                show progress\n");
 	printf("      --via=DSN                 for join, a node of the group\n");
+	printf("\nOptions for migrate:\n");
+	printf("      --finish                  instead of a command, end an interrupted migration\n");
+	printf("      --lift                    instead, lift this node's fence whatever it lacks\n");
+	printf("  -P, --progress                show progress\n");
+	printf("      --timeout=INTERVAL        how long to wait for what is in the way (default: 1min)\n");
 	printf("\nOptions for status:\n");
 	printf("      --json                    print JSON\n");
 	printf("\nOther options:\n");
 	printf("  -w, --no-password             never prompt for a password\n");
 	printf("  -V, --version                 output version information, then exit\n");
 	printf("  -?, --help                    show this help, then exit\n");
-	printf("\nThe exit status is 1 after a failure or if an error is listed, and otherwise 0.\n");
+	printf("\nThe exit status is 1 after a failure or if an error is listed, and otherwise 0.\n"
+		   "That of migrate is otherwise its command's.\n");
 }
 
 pg_noreturn static void
@@ -98,11 +110,17 @@ parse_options(int argc, char **argv)
 			case 'a':
 				options.advertise = optarg;
 				break;
+			case 'f':
+				options.finish = true;
+				break;
 			case 'h':
 				help(get_progname(argv[0]));
 				exit(0);
 			case 'j':
 				options.json = true;
+				break;
+			case 'l':
+				options.lift = true;
 				break;
 			case 'N':
 				options.name = optarg;
@@ -119,6 +137,9 @@ parse_options(int argc, char **argv)
 			case 'T':
 				simple_string_list_append(&options.excluded_tables, optarg);
 				break;
+			case 't':
+				options.timeout = optarg;
+				break;
 			case 'v':
 				options.via = optarg;
 				break;
@@ -134,6 +155,24 @@ parse_options(int argc, char **argv)
 	return given;
 }
 
+/* For the other commands, "--" only ends the options. */
+static void
+cut_off_command(int *argc, char **argv)
+{
+	bool		migrates = false;
+
+	for (int i = 1; i < *argc; i++)
+	{
+		migrates = migrates || strcmp(argv[i], "migrate") == 0;
+		if (migrates && strcmp(argv[i], "--") == 0)
+		{
+			options.command = argv[i + 1] != NULL ? argv + i + 1 : NULL;
+			argv[i] = NULL;
+			*argc = i;
+		}
+	}
+}
+
 int
 main(int argc, char **argv)
 {
@@ -146,6 +185,7 @@ main(int argc, char **argv)
 	setvbuf(stdout, NULL, PG_IOLBF, 0);
 
 	options.argv0 = argv[0];
+	cut_off_command(&argc, argv);
 	given = parse_options(argc, argv);
 
 	/* No argument is repeated in a message, since it may have a password. */
@@ -155,8 +195,10 @@ main(int argc, char **argv)
 			command = &commands[i];
 	}
 	if (command == NULL)
-		usage_error("the first argument must be check, init, join or status");
-	if (argc - optind != 2)
+		usage_error("the first argument must be check, init, join, migrate or status");
+	if (command->run == command_migrate && (options.command != NULL) + options.finish + options.lift != 1)
+		usage_error("migrate needs either \"--\" and a command, or --finish, or --lift");
+	if (argc - optind != 2 || (command->run != command_migrate && options.command != NULL))
 		usage_error(psprintf("%s takes one DSN", command->name));
 	options.dsn = argv[optind + 1];
 

@@ -41,11 +41,14 @@ node_describe(Node *node)
 	if (!query_is_true(node, "SELECT to_regprocedure('retain._node()') IS NOT NULL"))
 		return;
 
-	result = query(node, "SELECT number, joining FROM retain.node");
+	result = query(node, "SELECT number, joining, to_jsonb(n) ? 'migrating_node', to_jsonb(n) ->> 'migrating_node'"
+				   " FROM retain.node n");
 	if (PQntuples(result) > 0)
 	{
 		node->number = atoi(PQgetvalue(result, 0, 0));
 		node->joining = strcmp(PQgetvalue(result, 0, 1), "t") == 0;
+		node->can_migrate = strcmp(PQgetvalue(result, 0, 2), "t") == 0;
+		node->migrating = atoi(PQgetvalue(result, 0, 3));
 	}
 
 	/* A node's name can outlive its publication. */

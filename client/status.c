@@ -30,6 +30,10 @@
 	"SELECT severity, finding, object, detail, command FROM retain.check()\n" \
 	"WHERE datname IS NULL OR datname = current_database()"
 
+/* Has any node a migration, and is a session at work on any? */
+static bool migrating = false;
+static bool attended = false;
+
 /* Both of these return whether there is no error. */
 static bool
 print_text(Node *node)
@@ -67,10 +71,11 @@ print_json(Node *node)
 		query(node,
 			  psprintf("WITH f AS MATERIALIZED (" FINDINGS ")\n"
 					   "SELECT json_build_object('name', %s, 'reachable', true, 'number', number, 'joining', joining,"
+					   " 'migrating_node', nullif(%d, 0),"
 					   " 'queued_rows', queued_rows, 'links', (SELECT coalesce(json_agg(l), '[]') FROM (" LINKS ") l),"
 					   " 'findings', (SELECT coalesce(json_agg(f), '[]') FROM f)),"
 					   " NOT EXISTS (SELECT FROM f WHERE severity = 'error') FROM retain.node",
-					   literal(node, node->name)));
+					   literal(node, node->name), node->migrating));
 
 	printf("%s", PQgetvalue(result, 0, 0));
 	return strcmp(PQgetvalue(result, 0, 1), "t") == 0;
@@ -82,6 +87,9 @@ print_node(Node *node)
 	/* A dump does not have the name. */
 	if (node->name == NULL)
 		node->name = psprintf("node%d", node->number);
+	migrating = migrating || node->migrating != 0;
+	attended = attended || (node->can_migrate && query_is_true(node, "SELECT retain._is_attended()"));
+
 	return (options.json ? print_json(node) : print_text(node)) && !node->joining &&
 		query_value(node, "SELECT 1 FROM (" LINKS ") l WHERE state IN ('down', 'disabled')") == NULL;
 }
@@ -129,7 +137,14 @@ command_status(void)
 	healthy = print_node(node);
 	for (int i = 0; i < PQntuples(peers); i++)
 		healthy = print_peer(node, PQgetvalue(peers, i, 0), PQgetvalue(peers, i, 1)) && healthy;
-	printf("%s", options.json ? "\n]}\n" : "");
 
-	return healthy ? 0 : 1;
+	if (options.json)
+		printf("\n], \"migration\" : %s}\n", !migrating ? "null" : attended ? "\"running\"" : "\"interrupted\"");
+	else if (migrating && attended)
+		printf("A migration is running.\n");
+	else if (migrating)
+		report("error", "migration", "it was interrupted, or its node cannot be reached",
+			   "Run \"pg_retain migrate --finish\".");
+
+	return healthy && (attended || !migrating) ? 0 : 1;
 }

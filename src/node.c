@@ -16,6 +16,7 @@
 #include "funcapi.h"
 #include "local_table.h"
 #include "miscadmin.h"
+#include "node.h"
 
 #define NODE_CONNINFO 1
 
@@ -35,6 +36,19 @@ open_node(LOCKMODE lockmode)
 	if (table == NULL)
 		elog(ERROR, "the storage of retain.node is missing");
 	return table;
+}
+
+/*
+ * Has "pg_retain init" or "pg_retain join" been run on this database?
+ */
+bool
+node_has_name(void)
+{
+	LocalTable *table = open_node(AccessShareLock);
+	bool		found = local_table_has_blocks(table);
+
+	local_table_close(table);
+	return found;
 }
 
 Datum

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "collision/collision.h"
+#include "migration/migration.h"
 #include "miscadmin.h"
 #include "orphans/orphans.h"
 #include "replication/resolution_hook.h"
@@ -28,6 +29,8 @@ notice(const char *kind, List *fields)
 {
 	if (strcmp(kind, ORPHANS_NOTICE) == 0)
 		orphans_receive_news(fields);
+	else if (strncmp(kind, MIGRATION_NOTICE, strlen(MIGRATION_NOTICE)) == 0)
+		replay_receive(kind, fields);
 }
 
 static void

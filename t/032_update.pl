@@ -121,6 +121,6 @@ foreach my $version ('1.0', '1.1', '1.2')
 }
 
 is($sub->sql("SELECT extversion FROM pg_extension WHERE extname = 'pg_retain'"),
-	'1.4', 'that version is 1.4');
+	'1.5', 'that version is 1.5');
 
 done_testing();

@@ -144,7 +144,7 @@ my $columns = $sub->sql(
 mkdir "$scripts/extension" or die "could not create a folder: $!";
 copy('pg_retain.control', "$scripts/extension") or die "could not copy: $!";
 append_to_file(
-	"$scripts/extension/pg_retain--1.4--later.sql",
+	"$scripts/extension/pg_retain--1.5--later.sql",
 	"CALL retain._define_local_table('_conflict_log', 'retain.conflicts', 'note text, $columns');
 	 CREATE INDEX later ON retain._conflict_log (subid) WHERE note IS NULL;
 	 CALL retain._define_local_table('_other', 'other things', 'id int')");

@@ -57,7 +57,7 @@ ends_as(
 	"DELETE FROM codes WHERE id = 'x'; INSERT INTO codes VALUES ('z', 1)",
 	'codes', '(y,2) (z,1)', 'a unique index serves as the key');
 
-$group->on_all('CREATE TABLE high PARTITION OF parted FOR VALUES FROM (10) TO (20)');
+$group->migrate('CREATE TABLE high PARTITION OF parted FOR VALUES FROM (10) TO (20)');
 ends_as(
 	'INSERT INTO parted VALUES (11, 2), (12, 2); UPDATE parted SET id = 13 WHERE id = 1',
 	'INSERT INTO parted VALUES (11, 1); UPDATE parted SET v = 3 WHERE id = 11',

@@ -37,6 +37,7 @@ package Retain::Group;
 use strict;
 use warnings FATAL => 'all';
 
+use PostgreSQL::Test::Utils;
 use Retain::Node;
 use Retain::Pair;
 use Retain::Program;
@@ -271,6 +272,70 @@ sub come_to_rest
 		$self->settle;
 	} while (grep { $_ != 0 } $self->on_all($queued));
 	return;
+}
+
+=pod
+
+=item $group->migrate(statements [, node])
+
+Have psql run them through "pg_retain migrate", by default on the first node.
+Returns the output, and in list context the exit status before that.
+
+=item $group->schemas()
+
+Each node's schema as pg_dump has it.
+
+=item $group->differences()
+
+Wait for the links, and return the name of each respect in which the nodes are
+not as they should be: schema, rows, divergences, failures of apply.
+
+=cut
+
+sub migrate
+{
+	my ($self, $sql, $node) = @_;
+	my $script = PostgreSQL::Test::Utils::tempdir_short() . '/script';
+
+	append_to_file($script, $sql);
+
+	my ($status, $output) =
+	  run_program('migrate', $node // ($self->nodes)[0], qw(-- psql -XAtq -v ON_ERROR_STOP=1 -f), $script);
+
+	return wantarray ? ($status, $output) : $output;
+}
+
+sub schemas
+{
+	my ($self) = @_;
+
+	return map {
+		my ($dump, $errors) = run_command(
+			[ qw(pg_dump --schema-only --no-subscriptions --restrict-key=test), $_->connstr('postgres') ]);
+
+		die "pg_dump failed: $errors" if $dump !~ /dump complete/;
+		$dump =~ s/, node_number = '\d'//r;
+	} $self->nodes;
+}
+
+sub differences
+{
+	my ($self) = @_;
+	my @found;
+
+	$self->come_to_rest;
+	foreach my $aspect ([ schema => $self->schemas ], [ rows => $self->digests ])
+	{
+		my ($name, $first, @others) = @$aspect;
+		my %lines = map { $_ => 1 } split /\n/, $first;
+
+		push @found, map {
+			"$name: " . join(' / ', grep { !$lines{$_} } split /\n/)
+		} grep { $_ ne $first } @others;
+	}
+	return join "\n", @found, grep { $_ ne '' } $self->on_all(
+		"SELECT 'diverged: ' || d::text FROM retain.divergences d
+		 UNION ALL SELECT 'apply failed' FROM pg_stat_subscription_stats WHERE apply_error_count > 0");
 }
 
 =pod
