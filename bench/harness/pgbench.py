@@ -112,7 +112,7 @@ class PgbenchMeter(Meter):
             errors = process.communicate()[1]
             if process.returncode != 0:
                 raise BenchError(f"pgbench failed:\n{errors}")
-            ends = self._transaction_ends(load)
+            ends = sorted(end for _, end in self._transactions(load))
             series[load.role] = [
                 Sample(load.work * (bisect(ends, end) - bisect(ends, start)), end - start)
                 for start, end in self._windows
@@ -121,15 +121,17 @@ class PgbenchMeter(Meter):
                 self.transactions = len(ends)
         return series
 
-    def _transaction_ends(self, load: Load) -> list[float]:
-        ends = []
+    def _transactions(self, load: Load) -> list[tuple[float, float]]:
+        """When each began and ended."""
+        spans = []
         for path in self._rig.directory.glob(f"{load.role}.*"):
             with path.open() as log:
                 for line in log:
                     _, _, latency, _, seconds, microseconds = line.split()
                     if latency != "failed":
-                        ends.append(int(seconds) + int(microseconds) / 1e6)
-        return sorted(ends)
+                        end = int(seconds) + int(microseconds) / 1e6
+                        spans.append((end - int(latency) / 1e6, end))
+        return spans
 
     def close(self) -> None:
         for process in self._processes.values():

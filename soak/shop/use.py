@@ -1,10 +1,13 @@
-"""Use the shop: "use.py stock", or "use.py visit SITE ROUND"."""
+"""Use the shop: "use.py stock", "use.py visit SITE ROUND", or "use.py load SITE STOP_FILE"."""
 
 import secrets
 import sys
+import time
+from pathlib import Path
 
 import django
 from django.core.management import call_command
+from django.db import transaction
 from django.test import Client
 
 
@@ -56,6 +59,22 @@ def visit(site, number):
     add_product(f"new {number} at {site}")
 
 
+def load(site, stop):
+    """Register users and log them in.  Each request reads, and then writes."""
+    from django.contrib.sessions.backends.db import SessionStore
+
+    users, requests = model("auth.User").objects, 0
+    while not Path(stop).exists():
+        with transaction.atomic():
+            name = f"{site} {users.filter(first_name=site).count()}"
+            users.bulk_create([users.model(username=name, first_name=site)])
+            SessionStore().create()
+        users.filter(pk=users.order_by("pk")[0].pk).update(last_name=name)
+        requests += 1
+        time.sleep(0.01)
+    print(f"{requests} requests at {site}")
+
+
 if __name__ == "__main__":
     django.setup()
-    {"stock": stock, "visit": visit}[sys.argv[1]](*sys.argv[2:])
+    {"stock": stock, "visit": visit, "load": load}[sys.argv[1]](*sys.argv[2:])
