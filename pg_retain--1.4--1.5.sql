@@ -192,6 +192,26 @@ RETURN (SELECT CASE WHEN l.pid IS NULL THEN 'has a prepared transaction'
           AND (l.pid IS NULL OR xact_start < clock_timestamp() - longer_than_ms * interval '1 ms')
         ORDER BY xact_start LIMIT 1);
 
+-- Such an index would turn rows away on one node only.
+CREATE FUNCTION retain._drop_failed_indexes()
+RETURNS void
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+  failed regclass;
+BEGIN
+  FOR failed IN
+    SELECT indexrelid FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+    WHERE indisunique AND NOT indisvalid AND relkind = 'i' AND NOT relispartition AND relname !~ '_cc(new|old)\d*$'
+      AND indrelid NOT IN (SELECT relid FROM pg_stat_progress_create_index WHERE datname = current_database())
+  LOOP
+    RAISE NOTICE 'dropping index %, whose build has failed', failed;
+    EXECUTE format('DROP INDEX %s', failed);
+  END LOOP;
+END
+$$;
+
 -- What a role may do by virtue of its server, as far as this database cares
 CREATE FUNCTION retain._rights(role name, of_all_roles boolean DEFAULT false)
 RETURNS text[]
@@ -249,5 +269,6 @@ $$;
 REVOKE ALL ON ROUTINE
   retain.begin_migration, retain.end_migration, retain.lift_fence, retain._note_lifted, retain._set_migrating,
   retain._links, retain._slots, retain._is_attended, retain._unready, retain._mark, retain._has_applied,
-  retain._link_trouble, retain._queue_trouble, retain._long_writer, retain._rights, retain._objection
+  retain._link_trouble, retain._queue_trouble, retain._long_writer, retain._rights, retain._objection,
+  retain._drop_failed_indexes
   FROM PUBLIC;

@@ -82,6 +82,16 @@ static const char *const table_problems[] = {
 	"FROM members m JOIN pg_roles r ON r.oid = relowner\n"
 	"WHERE relrowsecurity AND relforcerowsecurity AND NOT rolsuper AND NOT rolbypassrls",
 
+	"SELECT 'error', adrelid::regclass, format('column %I is generated from tableoid, which differs on each node', attname),\n"
+	"  format('Drop it, or use --exclude-table=%s', root::regclass)\n"
+	"FROM members m JOIN pg_attrdef ON adrelid = m.oid JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)\n"
+	"WHERE attgenerated <> '' AND adbin::text LIKE '%:varattno -6 %'",
+
+	"SELECT 'warning', m.oid::regclass, 'changes are applied as its owner, who lacks a privilege on it',\n"
+	"  format('GRANT ALL ON %s TO %s;', m.oid::regclass, relowner::regrole)\n"
+	"FROM members m WHERE false = ANY (SELECT has_table_privilege(relowner, m.oid, p)\n"
+	"  FROM unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE}'::text[]) p)",
+
 	"SELECT 'error', srrelid::regclass,\n"
 	"  format('subscription %I writes to it, and those changes would not be passed on', subname),\n"
 	"  format('Use --exclude-table=%s, and subscribe to it on each node.', root::regclass)\n"

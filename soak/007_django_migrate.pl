@@ -69,7 +69,7 @@ is($group->differences, '', 'the nodes are equal');
 
 ok(start_shop($east, 'stock')->{run}->finish, 'the shop opens');
 $group->come_to_rest;
-ok(start_shop($_, 'visit', $_->name, 0)->{run}->finish, 'on node ' . $_->name) for $east, $west;
+ok(start_shop($_, 'visit', $_->name, $_ == $east ? 0 : 1)->{run}->finish, 'on node ' . $_->name) for $east, $west;
 is($group->differences, '', 'the nodes are equal');
 
 done_testing();

@@ -147,8 +147,8 @@ end_statement(void)
 		{
 			membership_after(statement);
 			keys_after(statement);
-			fitness_watch(statement->tables);
 		}
+		fitness_watch(statement->tables);
 	}
 
 	statement->phase = PHASE_AFTER;
@@ -163,7 +163,7 @@ static Statement *
 examine(PlannedStmt *pstmt, const char *query)
 {
 	Node	   *tree = pstmt->utilityStmt;
-	bool		truncates = IsA(tree, TruncateStmt);
+	bool		is_ddl = scope_may_be_ddl(tree);
 	int			location = pstmt->stmt_location;
 	int			length = pstmt->stmt_len;
 	Standing	standing;
@@ -171,12 +171,15 @@ examine(PlannedStmt *pstmt, const char *query)
 	Statement  *statement;
 	MemoryContext old;
 
-	if ((!truncates && !scope_may_be_ddl(tree)) || (standing = migration_standing()) == STANDING_FREE)
+	if ((!is_ddl && !IsA(tree, TruncateStmt) && !IsA(tree, ReindexStmt)) ||
+		(standing = migration_standing()) == STANDING_FREE)
 		return NULL;
 
-	if (truncates && standing != STANDING_ALONE)
+	if (IsA(tree, TruncateStmt) && standing != STANDING_ALONE)
 		membership_check_truncate((TruncateStmt *) tree);
-	if (truncates || (scope = scope_of(tree)) == SCOPE_NODE)
+	if (IsA(tree, ReindexStmt) && standing != STANDING_ALONE)
+		keys_check_reindex((ReindexStmt *) tree);
+	if (!is_ddl || (scope = scope_of(tree)) == SCOPE_NODE)
 		return NULL;
 
 	if (scope == SCOPE_SERVER && standing == STANDING_MIGRATING)

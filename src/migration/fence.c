@@ -430,6 +430,8 @@ end_migration(volatile bool *fenced)
 	}
 	INJECTION_POINT("pg_retain-migration-applied", NULL);
 	lift_fences(number);
+
+	(void) ask(leader, "retain._drop_failed_indexes()");
 }
 
 /* Run one of those two for a CALL. */

@@ -18,6 +18,7 @@
 #include "catalog/partition.h"
 #include "migration.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "replication/logicalrelation.h"
 #include "replication/resolution_group.h"
 #include "replication/resolution_table.h"
@@ -66,6 +67,19 @@ key_columns(Relation rel, Oid numbered_as)
 	return columns;
 }
 
+static bool
+stores_own_oid(Relation rel)
+{
+	Bitmapset  *used = NULL;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		if (TupleDescAttr(RelationGetDescr(rel), i)->attgenerated)
+			pull_varattnos(TupleDescGetDefault(RelationGetDescr(rel), i + 1), 1, &used);
+	}
+	return bms_is_member(TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber, used);
+}
+
 static void
 check_member(Relation rel, Relation root)
 {
@@ -77,6 +91,16 @@ check_member(Relation rel, Relation root)
 
 	if (check_enable_rls(relid, root->rd_rel->relowner, true) == RLS_ENABLED)
 		refuse(relid, "It forces row security on its owner, as whom changes are applied.");
+
+	foreach_oid(index, rel->rd_rel->relkind == RELKIND_RELATION ? RelationGetIndexList(rel) : NIL)
+	{
+		if (get_rel_relispartition(index) && !get_index_isvalid(index))
+			refuse(relid, psprintf("Its index \"%s\" is what a failed build has left, and the other nodes lack it.",
+								   get_rel_name(index)));
+	}
+
+	if (stores_own_oid(rel))
+		refuse(relid, "It generates a column from tableoid, which differs on each node.");
 
 	if (pg_class_aclmask(relid, root->rd_rel->relowner, APPLY_RIGHTS, ACLMASK_ALL) != APPLY_RIGHTS)
 		refuse(relid, psprintf("Changes are applied as role \"%s\", which lacks a privilege to read or write it.",

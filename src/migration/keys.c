@@ -12,10 +12,13 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
+#include "commands/defrem.h"
 #include "executor/spi.h"
 #include "migration.h"
 #include "miscadmin.h"
@@ -183,4 +186,41 @@ keys_after(Statement *statement)
 		foreach_oid(member, OidIsValid(key) ? with_partitions(relid) : NIL)
 			use_key(member, key);
 	}
+}
+
+/*
+ * A unique index whose concurrent build has failed is on one node only, and must not
+ * come to life there.
+ */
+void
+keys_check_reindex(ReindexStmt *stmt)
+{
+	Oid			named = stmt->relation != NULL ? RangeVarGetRelid(stmt->relation, NoLock, true) : InvalidOid;
+	Relation	catalog;
+	SysScanDesc scan;
+	HeapTuple	tuple;
+
+	/* Then only an index that is named is built if it is invalid. */
+	foreach_node(DefElem, option, stmt->kind != REINDEX_OBJECT_INDEX ? stmt->params : NIL)
+	{
+		if (strcmp(option->defname, "concurrently") == 0 && defGetBoolean(option))
+			return;
+	}
+
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+
+		if (index->indisunique && !index->indisvalid && get_rel_relkind(index->indexrelid) == RELKIND_INDEX &&
+			OidIsValid(GroupPublishedAs(index->indrelid)) &&
+			(stmt->relation == NULL || named == index->indexrelid || named == index->indrelid ||
+			 list_member_oid(get_partition_ancestors(index->indrelid), named)))
+			migration_refuse(psprintf("It would make unique index \"%s\" valid, which a failed build has left on this node alone.",
+									  get_rel_name(index->indexrelid)),
+							 "Drop that index.");
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 }

@@ -102,6 +102,7 @@ extern void fitness_require(Oid relid);
 extern List *with_partitions(Oid relid);
 extern void keys_before(Statement *statement, Oid relid);
 extern void keys_after(Statement *statement);
+extern void keys_check_reindex(ReindexStmt *stmt);
 
 /* membership.c */
 extern void membership_before(Statement *statement, Oid relid);

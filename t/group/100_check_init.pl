@@ -52,13 +52,15 @@ CREATE TABLE bad.parted (id int) PARTITION BY RANGE (id);
 CREATE TABLE bad.leaf PARTITION OF bad.parted (PRIMARY KEY (id)) DEFAULT;
 CREATE TABLE bad.secured (id int PRIMARY KEY);
 ALTER TABLE bad.secured OWNER TO app, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE TABLE bad.own_oid (id int PRIMARY KEY, place oid GENERATED ALWAYS AS (tableoid) STORED);
+REVOKE DELETE ON bad.secured FROM app;
 CREATE TABLE parent (id int PRIMARY KEY);
 CREATE TABLE child (id int PRIMARY KEY REFERENCES parent);
 SQL
 
 my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
 my $before = $node->sql($next_xid);
-my $output = fails_like([ 'check', $node, '-T', 'parent' ], qr/7 problems stand in the way/, 'check');
+my $output = fails_like([ 'check', $node, '-T', 'parent' ], qr/8 problems stand in the way/, 'check');
 
 like($output, $_, "it lists $_")
   for (
@@ -67,6 +69,8 @@ like($output, $_, "it lists $_")
 	qr/^error: bad.deferred: its key is deferrable/m,
 	qr/^error: bad.two_uniques: it has no key/m,
 	qr/^error: bad.parted: its partitions have keys/m,
+	qr/^error: bad.own_oid: column place is generated from tableoid/m,
+	qr/^warning: bad.secured: .* lacks a privilege/m,
 	qr/^error: bad.secured: it forces row security/m,
 	qr/^error: public.child: its foreign key .* public.parent, which is not replicated/m,
 	qr/^warning: public.log: it has no key/m,

@@ -197,7 +197,7 @@ ok($status == 1 && !decode_json($json)->{nodes}[1]{reachable}, 'a node that is d
 $old->sql(
 	"SELECT format('ALTER SUBSCRIPTION %1\$I DISABLE; ALTER SUBSCRIPTION %1\$I SET (slot_name = NONE);
 					DROP SUBSCRIPTION %1\$I', subname) FROM pg_subscription \\gexec
-	 CREATE TABLE forgotten (id int PRIMARY KEY)", $db);
+	 SET pg_retain.local_ddl = on; CREATE TABLE forgotten (id int PRIMARY KEY)", $db);
 like(
 	must_run('status', $old_dsn),
 	qr/\(unused_slot\).*public.forgotten \(not_replicated\).*\n.*\n.*\n\n\z/s,

@@ -27,7 +27,7 @@ sub no_collision
 	return is_deeply([ $group->on_all($count) ], [ ($before + 80) x 2 ], $name);
 }
 
-my $group = Retain::Group->create(2);
+my $group = Retain::Group->create(2, conf => 'pg_retain.local_ddl = on');
 my ($one, $two) = $group->nodes;
 
 $one->sql(<<'SQL');

@@ -71,7 +71,8 @@ check_reads_nothing('tables that were found clean are not read again');
 
 # Planning the query runs code of the table's owner.
 $two->sql(
-	"CREATE FUNCTION meddle() RETURNS int IMMUTABLE LANGUAGE sql
+	"SET pg_retain.local_ddl = on;
+	 CREATE FUNCTION meddle() RETURNS int IMMUTABLE LANGUAGE sql
 	   AS 'SELECT length(set_config(''test.meddled'', ''yes'', false))';
 	 CREATE INDEX ON child ((id + meddle()))");
 

@@ -93,6 +93,15 @@ refused(
 	 CREATE MATERIALIZED VIEW n AS SELECT f()",
 	qr/would do so on every node/);
 
+refused('CREATE TABLE n (id oid GENERATED ALWAYS AS (tableoid) STORED)', qr/from tableoid/);
+refused(<<'SQL', qr/would make unique index "failed" valid.*dropping index public.failed/s);
+\set ON_ERROR_STOP off
+INSERT INTO t VALUES (7, 7);
+CREATE UNIQUE INDEX CONCURRENTLY failed ON t ((id * 0));
+DELETE FROM t WHERE id = 7;
+REINDEX TABLE t;
+SQL
+
 # An extension whose files only the first node finds
 my $files = PostgreSQL::Test::Utils::tempdir();
 
