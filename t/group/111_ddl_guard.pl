@@ -117,7 +117,9 @@ is($group->differences, '', 'all that has left the nodes equal');
 # A link whose owner is no superuser
 $group->on_all('CREATE ROLE linker LOGIN; GRANT pg_create_subscription TO linker; GRANT ALL ON DATABASE postgres TO linker');
 $two->sql('ALTER SUBSCRIPTION pg_retain_a SET (password_required = false)');
-is($group->migrate('ALTER TABLE t OWNER TO linker; ALTER TABLE parted OWNER TO linker; ALTER TABLE part OWNER TO linker'), '',
+is($group->migrate(
+		'BEGIN; ALTER TABLE t OWNER TO linker; ALTER TABLE parted OWNER TO linker; ALTER TABLE part OWNER TO linker; COMMIT'),
+	'',
 	'tables change their owner');
 $two->sql('ALTER SUBSCRIPTION pg_retain_a OWNER TO linker');
 refused('CREATE TABLE n ()', qr/the owner of subscription "pg_retain_a" cannot SET ROLE/);
