@@ -120,7 +120,7 @@ LANGUAGE sql STABLE
 BEGIN ATOMIC
   SELECT s.oid, subname, subenabled, subslotname
   FROM pg_subscription s JOIN pg_database d ON d.oid = subdbid
-  WHERE datname = current_database() AND 'pg_retain' = ANY (subpublications);
+  WHERE datname = current_database() AND 'pg_retain' = ANY (subpublications) AND subslotname IS NOT NULL;
 END;
 
 CREATE FUNCTION retain._slots()
@@ -272,3 +272,112 @@ REVOKE ALL ON ROUTINE
   retain._link_trouble, retain._queue_trouble, retain._long_writer, retain._rights, retain._objection,
   retain._drop_failed_indexes
   FROM PUBLIC;
+
+
+--
+-- Joining, removing, comparing and repairing
+--
+
+CREATE FUNCTION retain._lacks(floor timestamptz)
+RETURNS text
+AS 'MODULE_PATHNAME', 'retain_lacks'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain._set_floor(subname name, floor timestamptz)
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_set_floor'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain._note_comparison(equal boolean)
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_note_comparison'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain._is_newer(relid oid, place tid, floor timestamptz)
+RETURNS boolean
+AS 'MODULE_PATHNAME', 'retain_is_newer'
+LANGUAGE C STRICT PARALLEL SAFE;
+
+CREATE FUNCTION retain._have_newer(relid regclass, columns text[], rows text[], floor timestamptz)
+RETURNS boolean[]
+AS 'MODULE_PATHNAME', 'retain_have_newer'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain._repair(relid regclass, columns text[], rows text[], floor timestamptz, keep boolean, places tid[])
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_repair'
+LANGUAGE C STRICT;
+
+CREATE FUNCTION retain._give_up_queue(subid oid, record boolean)
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_give_up_queue'
+LANGUAGE C STRICT;
+
+-- Dropping a subscription marks its tables as having missed changes.  After a removal they have not.
+CREATE FUNCTION retain._forget_missed()
+RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+  DELETE FROM pg_seclabel WHERE provider = 'pg_retain.missed' AND objoid IN
+    (SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = 'pg_retain');
+END;
+
+REVOKE ALL ON FUNCTION
+  retain._lacks, retain._set_floor, retain._note_comparison, retain._is_newer, retain._have_newer, retain._repair,
+  retain._give_up_queue, retain._forget_missed
+  FROM PUBLIC;
+
+-- Anybody may call this: it checks their right to the sequence.
+CREATE FUNCTION retain._advance_sequence(seqid oid, value bigint)
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_advance_sequence'
+LANGUAGE C STRICT;
+
+CREATE OR REPLACE FUNCTION retain.advance_sequences()
+RETURNS bigint
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+  node integer := (SELECT number FROM retain.node);
+  s record;
+  key bigint;
+  advanced bigint := 0;
+BEGIN
+  FOR s IN SELECT * FROM retain._key_sequences() JOIN pg_sequence ON seqrelid = seqid
+           WHERE NOT seqcycle AND column_type = ANY ('{int2,int4,int8,numeric}'::regtype[])
+  LOOP
+    EXECUTE format('SELECT %1$s(%2$I) FROM %3$s WHERE %2$I %4$s (SELECT last_value FROM %5$s) '
+                   'AND %2$I BETWEEN $1 AND $2 AND ($4 IS NULL OR (floor(%2$I / abs($3)) - $4) %% 8 = 0)',
+                   CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, s.column_name, s.relid::regclass,
+                   CASE WHEN s.seqincrement > 0 THEN '>=' ELSE '<=' END, s.seqid::regclass)
+      INTO key USING s.seqmin, s.seqmax, s.seqincrement::numeric, node;
+    IF key IS NOT NULL THEN
+      PERFORM retain._advance_sequence(s.seqid, key);
+      advanced := advanced + 1;
+    END IF;
+  END LOOP;
+  RETURN advanced;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retain._check_divergences()
+RETURNS SETOF retain._finding
+LANGUAGE sql
+BEGIN ATOMIC
+  SELECT 'error', 'may_differ', datname, coalesce(relid::text, quote_ident(subname)),
+         format('rows may differ from the publisher of subscription %I since %s, because %s',
+                subname, date_trunc('second', since), detail),
+         retain._as_comment(concat_ws(E'\n',
+           CASE cause
+             WHEN 'unsubscribed' THEN
+               format('If the table is to be replicated, run: ALTER SUBSCRIPTION %I REFRESH PUBLICATION WITH (copy_data = false);',
+                      subname)
+             WHEN 'withheld' THEN 'On the publisher, publish all rows, columns and actions of the table.'
+             WHEN 'third_node' THEN 'Let only a pair, or the nodes of a group, write to the table.'
+           END,
+           'Run "pg_retain compare", and if need be with --repair.  If you know that they are equal, run this.',
+           format('SELECT retain.confirm_equal(%s);',
+                  concat_ws(', ', quote_literal(subname), quote_literal(relid::text)))))
+  FROM retain.divergences;
+END;

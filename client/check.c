@@ -26,6 +26,7 @@ static const char *const basics =
 "  (pg_is_in_recovery(), 'server', 'it is a standby', 'Connect to its primary.')\n"
 ") p (found, object, problem, remedy) WHERE found";
 
+/* This follows a WITH clause; see check_settings(). */
 static const char *const settings =
 "SELECT 'error', name, format('it is %L, %s', setting, problem),\n"
 "  format(E'ALTER SYSTEM SET %s = %s;\\nThen restart the server.', name, wanted)\n"
@@ -39,13 +40,14 @@ static const char *const settings =
 "    (SELECT string_agg(quote_literal(btrim(library, ' \"')), ', ')\n"
 "     FROM unnest(string_to_array(current_setting('shared_preload_libraries'), ',') || 'pg_retain'::text) library)\n"
 "  UNION ALL\n"
-"  SELECT name, current_setting(name)::int < used + needed AND NOT EXISTS (SELECT FROM " SUBSCRIPTIONS "),\n"
+"  SELECT name, current_setting(name)::int < used + needed AND (asked OR NOT EXISTS (SELECT FROM " SUBSCRIPTIONS ")),\n"
 "    format('but a node needs %s more than the %s in use', needed, used), (used + needed + 4)::text\n"
-"  FROM (VALUES ('max_replication_slots', 3, (SELECT count(*) FROM pg_replication_slots)),\n"
-"               ('max_wal_senders', 2, (SELECT count(*) FROM pg_stat_replication)),\n"
-"               ('max_logical_replication_workers', 1, (SELECT count(*) FROM pg_subscription)),\n"
-"               ('max_active_replication_origins', 1, (SELECT count(*) FROM pg_subscription)),\n"
-"               ('max_worker_processes', 4, (SELECT count(*) FROM pg_subscription))) n (name, needed, used)\n"
+"  FROM more, LATERAL (VALUES\n"
+"               ('max_replication_slots', links + 2, (SELECT count(*) FROM pg_replication_slots)),\n"
+"               ('max_wal_senders', links + 1, (SELECT count(*) FROM pg_stat_replication)),\n"
+"               ('max_logical_replication_workers', links, (SELECT count(*) FROM pg_subscription)),\n"
+"               ('max_active_replication_origins', links + asked::int, (SELECT count(*) FROM pg_subscription)),\n"
+"               ('max_worker_processes', links + 3, (SELECT count(*) FROM pg_subscription))) n (name, needed, used)\n"
 ") p (name, found, problem, wanted) USING (name) WHERE found ORDER BY name";
 
 /* These follow tables_query(). */
@@ -158,6 +160,22 @@ report_query(Node *node, const char *sql)
 	PQclear(result);
 }
 
+/* Unless it is "asked" for, room for links is not checked where there are some. */
+static void
+check_settings(Node *node, int links, bool asked)
+{
+	report_query(node, psprintf("WITH more (links, asked) AS (VALUES (%d, %s)) %s", links, asked ? "true" : "false", settings));
+}
+
+/*
+ * Report it unless a server can take this many more links each way.
+ */
+void
+check_room(Node *node, int links)
+{
+	check_settings(node, links, true);
+}
+
 /*
  * Returns false if the server is too old, or we have too few rights, to go on.
  */
@@ -169,7 +187,7 @@ check_server(Node *node)
 		!query_is_true(node, "SELECT current_setting('is_superuser')::bool"))
 		return false;
 
-	report_query(node, settings);
+	check_settings(node, 1, false);
 	node_describe(node);
 	if (node->number == 0 && node->name == NULL &&
 		query_value(node, "SELECT 1 FROM pg_publication WHERE pubname = '" PUBLICATION "'") != NULL)

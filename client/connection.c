@@ -111,18 +111,50 @@ reconnect_if_lost(Node *node)
 	}
 }
 
-PGresult *
-query(Node *node, const char *sql)
+/*
+ * Make a further connection to a node.
+ */
+Node *
+node_connect_again(Node *node, bool replication)
 {
-	PGresult   *result;
-	const char *field;
+	Node	   *again = node_try_connect(conninfo_for_us(node, true), replication, false);
 
+	if (PQstatus(again->conn) != CONNECTION_OK)
+		pg_fatal("%s", PQerrorMessage(again->conn));
+	again->name = node->name;
+	return again;
+}
+
+/*
+ * Send statements, so that several nodes can work at once.
+ */
+void
+query_start(Node *node, const char *sql)
+{
 	check_interrupts();
 	if (cleaning_up)
 		reconnect_if_lost(node);
 
+	/* A failure shows in the result. */
+	(void) PQsendQuery(node->conn, sql);
+}
+
+/*
+ * Return the result of the last one.
+ */
+PGresult *
+query_result(Node *node)
+{
+	PGresult   *result = NULL;
+	PGresult   *next;
+	const char *field;
+
 	SetCancelConn(node->conn);
-	result = PQexec(node->conn, sql);
+	while ((next = PQgetResult(node->conn)) != NULL)
+	{
+		PQclear(result);
+		result = next;
+	}
 	ResetCancelConn();
 	if (PQresultStatus(result) == PGRES_COMMAND_OK || PQresultStatus(result) == PGRES_TUPLES_OK)
 		return result;
@@ -137,6 +169,13 @@ query(Node *node, const char *sql)
 	if (!cleaning_up)
 		exit(1);
 	return result;
+}
+
+PGresult *
+query(Node *node, const char *sql)
+{
+	query_start(node, sql);
+	return query_result(node);
 }
 
 /*

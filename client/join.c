@@ -3,13 +3,17 @@
  * join.c
  *	  pg_retain join: bring an empty database into a group.
  *
- * The database is copied from the snapshot of a slot on the donor, and then subscribes
- * through that slot.  Until both links work, its publication has the option "joining",
- * with which the server refuses writes.
+ * The database is copied from one node, the donor, and then subscribes to each node
+ * through a slot from before the copy.  Until all links work, its publication has the
+ * option "joining", with which the server refuses writes.
  *
- * So until then it has nothing that the donor lacks.  A run that fails just removes
- * the links, and the next one discards the copy.  The slot is temporary during the
- * copy, so that not even a kill leaves it to fill the donor's disk.
+ * So until then it has nothing that the others lack.  A run that fails just removes
+ * the links, and the next one discards the copy.  The slots are temporary during the
+ * copy, so that not even a kill leaves them to fill a disk.
+ *
+ * If the donor is the only node, its slot starts just where the copy ends.  Otherwise
+ * the copy has everything up to a floor and some of the rest, all of which is replayed.
+ * That would double the rows of a table without a key, so those are taken out first.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -18,6 +22,7 @@
 #include "postgres_fe.h"
 
 #include "client.h"
+#include "pqexpbuffer.h"
 
 #define IS_EXTENSIONS(catalog) \
 	"(SELECT objid FROM pg_depend WHERE classid = '" catalog "'::regclass AND deptype = 'e')"
@@ -68,9 +73,8 @@ static const struct
 
 static Node *node;
 static Node *donor;
-static Node *stream;			/* a connection that holds the snapshot */
-static char *slot_on_donor;
-static char *slot_on_node;
+static Group *group;			/* without the new node */
+static Group streams;			/* connections that hold the temporary slots */
 static bool must_undo = false;
 
 /* Report it if a query gives something else on each of the two. */
@@ -89,14 +93,10 @@ compare(const char *severity, const char *what, const char *sql, const char *rem
 static void
 check_newcomer(void)
 {
-	char	   *taken = query_value(donor,
-									psprintf("SELECT subname FROM " SUBSCRIPTIONS " WHERE " RESOLVES
-											 " AND subslotname IS DISTINCT FROM '%s'", slot_on_node));
-
-	if (taken != NULL)
-		report("error", donor->title,
-			   psprintf("it has a peer already, through subscription \"%s\", and a group has two nodes at most", taken),
-			   "If that peer is gone for good, drop the subscription, and the peer's slot.");
+	report_query(donor,
+				 "SELECT 'error', 'subscription ' || quote_ident(subname), 'it resolves conflicts, but is no link of the group',"
+				 " 'Adopt its pair first, or drop it.' FROM " SUBSCRIPTIONS " WHERE " RESOLVES
+				 " AND '" PUBLICATION "' <> ALL (subpublications)");
 
 	if (!node->joining)
 		report_query(node,
@@ -127,15 +127,27 @@ check_newcomer(void)
 			" WHERE datname = current_database() AND setrole = 0 ORDER BY 1)",
 			"They are not copied.  Use ALTER DATABASE ... SET.");
 
-	link_try(donor, node);
-	link_try(node, donor);
+	if (group->size > 1 && !node->joining)
+		check_room(node, group->size);
+	foreach_member(member, group)
+	{
+		if (group->size > 1)
+			node_require_current(member);
+		if (group->size > 1 && !node->joining)
+			check_room(member, 1);
+		link_try(member, node);
+		link_try(node, member);
+	}
 }
 
 static void
 drop_links(void)
 {
-	link_drop(node, donor, slot_on_node);
-	link_drop(donor, node, slot_on_donor);
+	foreach_member(member, group)
+	{
+		link_drop(node, member);
+		link_drop(member, node);
+	}
 }
 
 static void
@@ -147,63 +159,154 @@ undo(void)
 	begin_cleanup();
 	copy_stop();
 	drop_links();
-	if (stream != NULL)
-		execute(donor, psprintf("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots"
-								" WHERE slot_name = '%s_copy'", slot_on_donor));
+	for (int n = 0; n < streams.size; n++)
+		execute(group->nodes[n], psprintf("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots"
+										  " WHERE slot_name = '%s_copy'", link_slot(group->nodes[n], node)));
 	pg_log_error_hint("Once the cause is mended, run the same command again.");
 }
 
-/* Copy the donor, and leave a slot there that goes on from the copy. */
+/* Make a temporary slot on each node.  Returns the snapshot at which the last one starts. */
+static char *
+make_slots(void)
+{
+	PGresult   *slot = NULL;
+
+	foreach_member(member, group)
+	{
+		char	   *sql = psprintf("CREATE_REPLICATION_SLOT %s_copy TEMPORARY LOGICAL pgoutput (SNAPSHOT '%s')",
+								   link_slot(member, node), group->size == 1 ? "export" : "nothing");
+		Node	   *stream = node_connect_again(member, true);
+
+		progress("waiting for the transactions that are running on node \"%s\"", member->name);
+		streams.nodes[streams.size++] = stream;
+		slot = query(stream, sql);
+	}
+	return PQgetvalue(slot, 0, PQfnumber(slot, "snapshot_name"));
+}
+
 static void
+keep_slots(void)
+{
+	for (int n = 0; n < streams.size; n++)
+	{
+		char	   *slot = link_slot(group->nodes[n], node);
+
+		execute(group->nodes[n], psprintf("SELECT pg_copy_logical_replication_slot('%s_copy', '%s', false)", slot, slot));
+		execute(streams.nodes[n], psprintf("DROP_REPLICATION_SLOT %s_copy", slot));
+		PQfinish(streams.nodes[n]->conn);
+	}
+	streams.size = 0;
+}
+
+/* Return statements that delete the rows without a key that are later than the floor. */
+static char *
+undo_later_rows(Node *reader, const Floor *floor)
+{
+	PGresult   *names = query(reader, psprintf("%s SELECT oid::regclass FROM members WHERE relkind = 'r'"
+											   " AND root NOT IN (SELECT root FROM keys)", tables_query(donor)));
+	PQExpBuffer sql = createPQExpBuffer();
+
+	appendPQExpBufferStr(sql, EXACT_TEXT "SET session_replication_role = replica;\n");
+	for (int i = 0; i < PQntuples(names); i++)
+	{
+		Table	   *table = table_describe(&(Group) {1, {reader}}, PQgetvalue(names, i, 0));
+		char	   *rows = query_value(reader, psprintf("SELECT array_agg(%s) FROM %s WHERE %s",
+														table->row, table->from, floor_newer_sql(floor)));
+
+		if (rows != NULL)
+			appendPQExpBuffer(sql,
+							  "DELETE FROM %1$s WHERE ctid IN (SELECT p FROM (SELECT p, n, row_number() OVER (PARTITION BY r) AS i"
+							  " FROM (SELECT ctid AS p, %2$s AS r FROM %1$s) have"
+							  " JOIN (SELECT r COLLATE \"C\", count(*) AS n FROM unnest(%3$s::text[]) r GROUP BY 1) later USING (r)) found"
+							  " WHERE i <= n);\n", table->from, table->row, literal(reader, rows));
+	}
+	return sql->data;
+}
+
+/* Copy the donor, and leave slots that go on from the copy.  Returns its floor, if any. */
+static char *
 copy_donor(void)
 {
 	char	   *after = psprintf("%s%sSELECT retain.advance_sequences();\n", node_record_sql(node),
 								 tables_publication_sql(donor, tables_query(donor),
 														psprintf("node_number = %d, joining", node->number)));
-	PGresult   *slot;
+	char	   *snapshot = make_slots();
+	Floor	   *floor = NULL;
+	Node	   *reader = NULL;
 
-	progress("waiting for the transactions that are running on node \"%s\"", donor->name);
-	stream = node_try_connect(conninfo_for_us(donor, true), true, false);
-	if (PQstatus(stream->conn) != CONNECTION_OK)
-		pg_fatal("%s", PQerrorMessage(stream->conn));
-	slot = query(stream, psprintf("CREATE_REPLICATION_SLOT %s_copy TEMPORARY LOGICAL pgoutput (SNAPSHOT 'export')",
-								  slot_on_donor));
+	if (group->size > 1)
+	{
+		progress("waiting until node \"%s\" has all changes so far", donor->name);
+		floor = floor_establish(group, &(Group) {1, {donor}});
+		reader = node_connect_again(donor, false);
+		snapshot = query_value(reader, EXACT_TEXT "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot()");
+		after = psprintf("%s%s", undo_later_rows(reader, floor), after);
+		floor_release(floor);
+	}
 
 	progress("copying the schema and the rows");
-	copy_database(donor, PQgetvalue(slot, 0, PQfnumber(slot, "snapshot_name")), node,
-				  node->joining ? DISCARD_COPY : MAKE_ROOM, after);
+	copy_database(donor, snapshot, node, node->joining ? DISCARD_COPY : MAKE_ROOM, after);
+	keep_slots();
 
-	execute(donor, psprintf("SELECT pg_copy_logical_replication_slot('%s_copy', '%s', false)",
-							slot_on_donor, slot_on_donor));
-	execute(stream, psprintf("DROP_REPLICATION_SLOT %s_copy", slot_on_donor));
-	PQfinish(stream->conn);
-	stream = NULL;
+	if (reader == NULL)
+		return NULL;
+	execute(reader, "COMMIT");
+	return floor->time;
+}
+
+/* No link may apply anything before all retain what it deletes. */
+static void
+follow_members(const char *floor)
+{
+	foreach_member(member, group)
+	{
+		link_create(member, node, "create_slot = false, enabled = false");
+		if (floor != NULL)
+			execute(node, psprintf("SELECT retain._set_floor(%s, %s)", literal(node, link_name(member)), floor));
+	}
+	foreach_member(member, group)
+		execute(node, psprintf("ALTER SUBSCRIPTION %s ENABLE", identifier(node, link_name(member))));
+	foreach_member(member, group)
+		link_wait(member, node);
+}
+
+static void
+be_followed(void)
+{
+	foreach_member(member, group)
+		execute(node, psprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", link_slot(node, member)));
+
+	foreach_member(member, group)
+	{
+		/* After an earlier link it warns of missed changes, but there are none. */
+		execute(member, "SET client_min_messages = error");
+		link_create(node, member, "create_slot = false");
+	}
+	foreach_member(member, group)
+	{
+		link_wait(node, member);
+		execute(member, psprintf("SELECT retain.confirm_equal(%s)", literal(member, link_name(node))));
+		node_record_number(member, node->number);
+	}
 }
 
 static void
 join(void)
 {
+	char	   *floor;
+
 	must_undo = true;
 	atexit(undo);
 
 	/* A run that was killed may have left some. */
 	drop_links();
-	copy_donor();
+	floor = copy_donor();
 
 	progress("applying the changes since then");
-	link_create(donor, node);
-	link_wait(donor, node);
+	follow_members(floor);
 
-	progress("subscribing node \"%s\" to node \"%s\"", donor->name, node->name);
-	execute(node, psprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", slot_on_node));
-
-	/* After an earlier link it warns of missed changes, but there are none. */
-	execute(donor, "SET client_min_messages = error");
-	link_create(node, donor);
-	link_wait(node, donor);
-	execute(donor, psprintf("SELECT retain.confirm_equal(%s)", literal(donor, link_name(node))));
-
-	node_record_number(donor, node->number);
+	progress("subscribing the other nodes to node \"%s\"", node->name);
+	be_followed();
 
 	/* From here on the node may have writes of its own. */
 	check_interrupts();
@@ -211,11 +314,59 @@ join(void)
 	execute(node, "ALTER PUBLICATION " PUBLICATION " SET (joining = false)");
 }
 
+static void
+check_name(void)
+{
+	foreach_member(member, group)
+	{
+		if (member->name == NULL)
+			report("error", member->title, "it is not a node of a group", "Run \"pg_retain init\" on it first.");
+		else if (strcmp(node->name, member->name) == 0)
+			report("error", node->title, psprintf("the name \"%s\" is taken", node->name), "Choose another with --name.");
+		if (member->migrating != 0)
+			report("error", member->title, "a migration has not been ended", "Run \"pg_retain migrate --finish\".");
+	}
+}
+
+/* The database has taken writes as a node, or as half of a pair. */
+static int
+join_again(void)
+{
+	bool		is_member = node->number != 0 && node->name != NULL && donor->number != 0 && node->number != donor->number;
+	bool		mended;
+
+	node_choose_name(node, node->number != 0 && node->number != donor->number ? node->number : 2);
+	check_name();
+	stop_at_errors();
+
+	if (!is_member || (group->size == 1 && PQntuples(group_links(node, true)) == 0 && node->paired))
+		return command_adopt(node, donor);
+
+	mended = mend_links(node, group);
+	if (!mended && group->size == 1)
+		return command_adopt(node, donor);
+	if (!mended)
+		printf("Node \"%s\" is in the group already.\n", node->name);
+	return 0;
+}
+
+static void
+require_own_id(Node *other)
+{
+	if (strcmp(node_identity(node), node_identity(other)) == 0)
+	{
+		report("error", node->title, psprintf("it has the same node ID as %s, being in the same server or in a copy of it",
+											  other->title),
+			   "Use a server of its own.  In a copy, set conflict_node_id and restart.");
+		stop_at_errors();
+	}
+}
+
 int
 command_join(void)
 {
 	bool		usable;
-	bool		adopting;
+	bool		is_new;
 
 	node = node_connect(options.dsn);
 	donor = node_connect(options.via);
@@ -224,48 +375,39 @@ command_join(void)
 	usable = check_server(node);
 	if (!check_server(donor) || !usable)
 		stop_at_errors();
+	require_own_id(donor);
 
-	if (strcmp(node_identity(node), node_identity(donor)) == 0)
-	{
-		report("error", node->title, "it has the same node ID as the other, being in the same server or in a copy of it",
-			   "Use a server of its own.  In a copy, set conflict_node_id and restart.");
-		stop_at_errors();
-	}
-
-	node_lock(donor);
-	node_describe(donor);
-	execute(node, NO_LOGGING);
-	execute(donor, NO_LOGGING);
-	adopting = node->paired && !node->joining;
-	if (donor->name == NULL || donor->joining || (donor->number == 0 && !adopting))
+	is_new = node->joining || !(node->paired || (node->number != 0 && node->name != NULL));
+	group = group_open(donor, is_new && !node->joining ? NULL : node);
+	if (donor->name == NULL || donor->joining || (donor->number == 0 && is_new))
 	{
 		report("error", donor->title, "it is not a node of a group", "Run \"pg_retain init\" on it first.");
 		stop_at_errors();
 	}
 
-	if (donor->migrating != 0)
-		report("error", donor->title, "a migration has not been ended", "Run \"pg_retain migrate --finish\".");
-
-	if (!adopting)
+	execute(node, NO_LOGGING);
+	foreach_member(member, group)
 	{
-		/* Nothing of an unfinished run counts. */
-		node->name = node->conninfo = NULL;
-		node->number = node->last_number = node_next_number(donor);
+		require_own_id(member);
+		execute(member, NO_LOGGING);
 	}
-	node_choose_name(node, node->number != 0 && node->number != donor->number ? node->number : 2);
-	if (strcmp(node->name, donor->name) == 0)
-		report("error", node->title, psprintf("the name \"%s\" is taken", node->name), "Choose another with --name.");
-	if (adopting)
-		return command_adopt(node, donor);
+	if (!is_new)
+		return join_again();
 
-	slot_on_donor = link_slot(donor, node);
-	slot_on_node = link_slot(node, donor);
+	/* Nothing of an unfinished run counts. */
+	node->name = node->conninfo = NULL;
+	node->number = node->last_number = group_next_number(group);
+	node_choose_name(node, node->number);
+
+	group_require_links(group, node);
+	check_name();
 	check_newcomer();
 	stop_at_errors();
 
 	if (options.dry_run)
-		printf("This would %scopy node \"%s\", call the copy \"%s\", and subscribe each to the other.\n",
-			   node->joining ? "discard an unfinished copy, " : "", donor->name, node->name);
+		printf("This would %scopy node \"%s\", call the copy \"%s\", and link it with %s.\n",
+			   node->joining ? "discard an unfinished copy, " : "", donor->name, node->name,
+			   group->size == 1 ? "that node" : "every node");
 	else
 	{
 		join();

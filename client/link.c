@@ -68,20 +68,20 @@ link_try(Node *publisher, Node *subscriber)
 }
 
 /*
- * Subscribe through a slot that we have made, so that a wrong address leaves none on
- * some other server.
+ * Subscribe, with more options.  Using a slot that we have made means that a wrong
+ * address leaves none on some other server.
  */
 void
-link_create(Node *publisher, Node *subscriber)
+link_create(Node *publisher, Node *subscriber, const char *with)
 {
 	char	   *published;
 
 	execute(subscriber,
 			psprintf("CREATE SUBSCRIPTION %s CONNECTION %s PUBLICATION " PUBLICATION
-					 " WITH (slot_name = '%s', create_slot = false, copy_data = false, origin = none,"
+					 " WITH (slot_name = '%s', %s, copy_data = false, origin = none,"
 					 " retain_dead_tuples, conflict_resolution = last_write_wins, resolve_unique_collisions)",
 					 identifier(subscriber, link_name(publisher)), literal(subscriber, publisher->conninfo),
-					 link_slot(publisher, subscriber)));
+					 link_slot(publisher, subscriber), with));
 
 	published = query_value(publisher, "SELECT count(*) FROM pg_publication_tables WHERE pubname = '" PUBLICATION "'");
 	if (!query_is_true(subscriber,
@@ -124,22 +124,40 @@ link_wait(Node *publisher, Node *subscriber)
 }
 
 /*
+ * Stop a subscription for good, and part it from its slot.
+ */
+void
+link_retire(Node *subscriber, const char *name)
+{
+	execute(subscriber, psprintf("ALTER SUBSCRIPTION %s DISABLE", identifier(subscriber, name)));
+	execute(subscriber,
+			psprintf("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_subscription JOIN " SUBSCRIPTIONS
+					 " ON s.oid = subid WHERE s.subname = %s", literal(subscriber, name)));
+	execute(subscriber, psprintf("ALTER SUBSCRIPTION %s SET (slot_name = NONE)", identifier(subscriber, name)));
+}
+
+void
+link_drop_slot(Node *publisher, const char *slot)
+{
+	execute(publisher,
+			psprintf("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots WHERE slot_name = %1$s;"
+					 "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %1$s",
+					 literal(publisher, slot)));
+}
+
+/*
  * Remove whatever there is of a link.  Neither node has to reach the other.
  */
 void
-link_drop(Node *publisher, Node *subscriber, const char *slot)
+link_drop(Node *publisher, Node *subscriber)
 {
+	char	   *slot = link_slot(publisher, subscriber);
 	char	   *name = query_value(subscriber,
-								   psprintf("SELECT quote_ident(subname) FROM " SUBSCRIPTIONS
-											" WHERE subslotname = '%s'", slot));
+								   psprintf("SELECT subname FROM " SUBSCRIPTIONS " WHERE subslotname = '%s'", slot));
 
 	if (name != NULL)
 		execute(subscriber,
-				psprintf("ALTER SUBSCRIPTION %s DISABLE; ALTER SUBSCRIPTION %s SET (slot_name = NONE);"
-						 " DROP SUBSCRIPTION %s", name, name, name));
-
-	execute(publisher,
-			psprintf("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots WHERE slot_name = '%s';"
-					 "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '%s'",
-					 slot, slot));
+				psprintf("ALTER SUBSCRIPTION %1$s DISABLE; ALTER SUBSCRIPTION %1$s SET (slot_name = NONE);"
+						 " DROP SUBSCRIPTION %1$s", identifier(subscriber, name)));
+	link_drop_slot(publisher, slot);
 }

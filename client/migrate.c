@@ -111,14 +111,10 @@ command_migrate(void)
 	Node	   *node = node_connect(options.dsn);
 	int			status;
 
-	if (!query_is_true(node, "SELECT current_setting('is_superuser')::bool"))
-		pg_fatal("only a superuser can begin or end a migration; the command can connect as another role");
+	node_require_current(node);
 	node_describe(node);
 	if (node->number == 0)
 		pg_fatal("%s is not a node of a group", node->title);
-	if (!node->can_migrate)
-		pg_fatal("the extension in %s is too old for migrations; run ALTER EXTENSION pg_retain UPDATE on each node",
-				 node->title);
 
 	if (options.lift)
 	{

@@ -11,9 +11,6 @@
 
 #include "client.h"
 
-/* Of a publication's node_number */
-#define MAX_NUMBER 8
-
 /*
  * Keep other runs of this program from changing the database until we exit.
  */
@@ -62,16 +59,28 @@ node_describe(Node *node)
 	}
 }
 
-/*
- * Return the number for this node's next peer.  Numbers go round, because a node that
- * is lost may have used values of which no other node's sequences know.
- */
-int
-node_next_number(Node *node)
+const char *
+node_label(Node *node)
 {
-	int			number = (node->last_number != 0 ? node->last_number : node->number) % MAX_NUMBER + 1;
+	if (node->label == NULL)
+		node->label = node->name != NULL ? psprintf("node \"%s\"", node->name) : node->title;
+	return node->label;
+}
 
-	return number != node->number ? number : number % MAX_NUMBER + 1;
+/*
+ * Exit unless a superuser can use all of this release's extension there.
+ */
+void
+node_require_current(Node *node)
+{
+	if (!query_is_true(node, "SELECT current_setting('is_superuser')::bool"))
+		pg_fatal("the role for %s is no superuser", node->title);
+	if (!query_is_true(node, "SELECT to_regprocedure('retain._lacks(timestamptz)') IS NOT NULL"))
+	{
+		pg_log_error("%s lacks the extension pg_retain of this release", node->title);
+		pg_log_error_hint("Install it, and run CREATE EXTENSION pg_retain or ALTER EXTENSION pg_retain UPDATE.");
+		exit(1);
+	}
 }
 
 /*

@@ -12,7 +12,6 @@
 #include "postgres_fe.h"
 
 #include "client.h"
-#include "common/string.h"
 #include "fe_utils/print.h"
 
 #define GROUP_LINKS SUBSCRIPTIONS " WHERE '" PUBLICATION "' = ANY (subpublications)"
@@ -95,21 +94,20 @@ print_node(Node *node)
 }
 
 static bool
-print_peer(Node *node, const char *name, const char *conninfo)
+print_peer(Node *node, PGresult *links, int i)
 {
-	Node	   *peer = node_try_connect(conninfo, false, false);
-	char	   *problem = pg_strdup(PQerrorMessage(peer->conn));
+	const char *name = PQgetvalue(links, i, LINK_NAME);
+	char	   *problem;
+	Node	   *peer = group_try_link(links, i, &problem);
 
 	printf("%s", options.json ? ",\n" : "");
-	if (PQstatus(peer->conn) == CONNECTION_OK)
-	{
-		node_describe(peer);
-		if (peer->number != 0)
-			return print_node(peer);
+	if (peer != NULL && peer->number != 0)
+		return print_node(peer);
+	if (peer != NULL)
 		problem = psprintf("%s is not a node of a group", peer->title);
-	}
 
-	pg_strip_crlf(problem);
+	if (strncmp(name, LINK_PREFIX, strlen(LINK_PREFIX)) == 0)
+		name += strlen(LINK_PREFIX);
 	if (options.json)
 		printf("%s", query_value(node, psprintf("SELECT json_build_object('name', %s, 'reachable', false, 'error', %s)",
 												literal(node, name), literal(node, problem))));
@@ -130,13 +128,12 @@ command_status(void)
 	node_describe(node);
 	if (node->number == 0)
 		pg_fatal("%s is not a node of a group", node->title);
-	peers = query(node, "SELECT regexp_replace(subname, '^" LINK_PREFIX "', ''), subconninfo FROM " GROUP_LINKS
-				  " ORDER BY 1");
+	peers = group_links(node, true);
 
 	printf("%s", options.json ? "{\"nodes\" : [\n" : "");
 	healthy = print_node(node);
 	for (int i = 0; i < PQntuples(peers); i++)
-		healthy = print_peer(node, PQgetvalue(peers, i, 0), PQgetvalue(peers, i, 1)) && healthy;
+		healthy = print_peer(node, peers, i) && healthy;
 
 	if (options.json)
 		printf("\n], \"migration\" : %s}\n", !migrating ? "null" : attended ? "\"running\"" : "\"interrupted\"");

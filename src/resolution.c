@@ -46,11 +46,13 @@ wants_round(void)
 	return !queue_is_empty() || orphans_have_news();
 }
 
-static void
+static bool
 caught_up(TimestampTz time)
 {
-	collision_caught_up(time);
+	bool		weighed = collision_caught_up(time);
+
 	orphans_send_news();
+	return weighed;
 }
 
 void

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * sequences.c
- *	  How the sequences stand here and on a publisher, for retain.check().
+ *	  How the sequences stand here and on a publisher, and moving them forward.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -12,6 +12,7 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_publication.h"
 #include "catalog/pg_type.h"
+#include "commands/sequence.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -24,6 +25,7 @@
 
 PG_FUNCTION_INFO_V1(retain_sequence_position);
 PG_FUNCTION_INFO_V1(retain_publisher_sequences);
+PG_FUNCTION_INFO_V1(retain_advance_sequence);
 
 /*
  * retain._sequence_position(seqid): null if that would take waiting for a lock.
@@ -39,6 +41,23 @@ retain_sequence_position(PG_FUNCTION_ARGS)
 
 	data = DirectFunctionCall1(pg_get_sequence_data, ObjectIdGetDatum(relid));
 	return GetAttributeByNum(DatumGetHeapTupleHeader(data), 1, &fcinfo->isnull);
+}
+
+/*
+ * retain._advance_sequence(seqid, value): like setval(), but never backwards, whoever
+ * draws from it meanwhile.
+ */
+Datum
+retain_advance_sequence(PG_FUNCTION_ARGS)
+{
+	Oid			relid = PG_GETARG_OID(0);
+
+	PreventCommandIfReadOnly("retain.advance_sequences()");
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_UPDATE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SEQUENCE, get_rel_name(relid));
+
+	AdvanceSequence(relid, PG_GETARG_INT64(1), true);
+	PG_RETURN_VOID();
 }
 
 static void

@@ -9,8 +9,8 @@
  *
  * The row is applied anew, under its own commit time, when its transaction ends and
  * when a round does.  Most collisions are over by then, as the change that frees the
- * value has arrived.  One is real if it outlasts a round that began after it was met,
- * because that has brought all that was written while both rows held the value.
+ * value has arrived.  One is real if it outlasts a round of every link that began after
+ * it was met, because those have brought all that was written while both rows held it.
  *
  * Then the row with the higher key is deleted in an ordinary local transaction, which
  * replicates like any other.  It goes by the key because the nodes may see different
@@ -60,6 +60,7 @@ extern void queue_note_state(void);
 /* queue_table.c */
 extern bool queue_table_exists(void);
 extern List *queue_table_list(void);
+extern bool queue_table_has_older(Oid subid, TimestampTz time);
 extern void queue_table_insert(const QueuedRow *row, TupleTableSlot *slot);
 extern TupleTableSlot *queue_table_fetch(const QueuedRow *row, Relation rel, EState *estate);
 extern void queue_table_delete(const QueuedRow *row);
@@ -68,7 +69,7 @@ extern void queue_table_delete(const QueuedRow *row);
 extern TupleTableSlot *collision_supersede(ResolveChange *change, TupleTableSlot *keyslot);
 extern bool collision_withhold(ResolveChange *change, TupleTableSlot *slot, List *collisions);
 extern void collision_before_commit(void);
-extern void collision_caught_up(TimestampTz time);
+extern bool collision_caught_up(TimestampTz time);
 
 /* verdict.c */
 typedef enum Verdict

@@ -12,13 +12,17 @@
  */
 #include "postgres.h"
 
+#include "../history/history.h"
 #include "../text_format.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "collision.h"
 #include "executor/executor.h"
 #include "funcapi.h"
+#include "replication/resolution_hook.h"
 #include "replication/retention_divergence.h"
+#include "replication/retention_note.h"
 #include "replication/worker_internal.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/array.h"
@@ -30,6 +34,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
+#include "utils/usercontext.h"
 
 #define QUEUE_INDEX "_queue_idx"
 
@@ -70,6 +75,7 @@ typedef struct QueueScan
 } QueueScan;
 
 PG_FUNCTION_INFO_V1(retain_queued);
+PG_FUNCTION_INFO_V1(retain_give_up_queue);
 
 bool
 queue_table_exists(void)
@@ -154,6 +160,24 @@ queue_table_list(void)
 	end_scan(&queue);
 
 	return rows;
+}
+
+/*
+ * Has a subscription a row that was written up to this time?
+ */
+bool
+queue_table_has_older(Oid subid, TimestampTz time)
+{
+	QueueScan	queue;
+	bool		found = false;
+
+	begin_scan(&queue, AccessShareLock, NULL);
+	while (!found && next_row(&queue))
+		found = DatumGetObjectId(queue.values[QUEUE_SUBID]) == subid &&
+			DatumGetTimestampTz(queue.values[QUEUE_TIME]) <= time;
+	end_scan(&queue);
+
+	return found;
 }
 
 static Datum
@@ -294,4 +318,52 @@ retain_queued(PG_FUNCTION_ARGS)
 	end_scan(&queue);
 
 	return (Datum) 0;
+}
+
+static void
+record_as_loser(QueueScan *queue)
+{
+	Relation	rel = try_table_open(DatumGetObjectId(queue->values[QUEUE_RELID]), AccessShareLock);
+	EState	   *estate;
+	MemoryContext old;
+	UserContext user;
+
+	if (rel == NULL)
+		return;
+
+	estate = CreateExecutorState();
+	old = MemoryContextSwitchTo(estate->es_query_cxt);
+	SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
+	history_keep_row(HISTORY_COLLISION, rel, DatumGetObjectId(queue->values[QUEUE_SUBSCRIBED_AS]), NULL,
+					 columns_from_text(queue->values[QUEUE_COLUMNS], rel, estate));
+	RestoreUserContext(&user);
+	MemoryContextSwitchTo(old);
+
+	ExecResetTupleTable(estate->es_tupleTable, false);
+	FreeExecutorState(estate);
+	table_close(rel, NoLock);
+}
+
+/*
+ * retain._give_up_queue(subid, record): the subscription's node is gone, so its rows can
+ * get no verdict.  They lose.
+ */
+Datum
+retain_give_up_queue(PG_FUNCTION_ARGS)
+{
+	QueueScan	queue;
+
+	begin_scan(&queue, RowExclusiveLock, NULL);
+	while (next_row(&queue))
+	{
+		if (DatumGetObjectId(queue.values[QUEUE_SUBID]) != PG_GETARG_OID(0))
+			continue;
+		if (PG_GETARG_BOOL(1))
+			record_as_loser(&queue);
+		local_table_delete_current(queue.scan);
+	}
+	end_scan(&queue);
+	RetentionSetNote(PG_GETARG_OID(0), InvalidOid, RESOLUTION_QUEUE_NOTE, NULL);
+
+	PG_RETURN_VOID();
 }

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "../links.h"
 #include "../orphans/orphans.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -17,10 +18,12 @@
 #include "miscadmin.h"
 #include "replication/origin.h"
 #include "replication/resolution_apply.h"
+#include "replication/resolution_group.h"
 #include "replication/resolution_peer.h"
 #include "replication/resolution_truncate.h"
 #include "replication/retention_divergence.h"
 #include "replication/retention_rel.h"
+#include "replication/retention_round.h"
 #include "replication/worker_internal.h"
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
@@ -30,6 +33,9 @@
 
 /* The publisher must hear from us while we work off a long queue. */
 #define ROWS_BETWEEN_KEEPALIVES 1000
+
+/* While that is to no avail, rest so many times as long as it takes. */
+#define REST_FACTOR 10
 
 /* Something to be done with a queued row, and its result */
 typedef struct Visit
@@ -274,19 +280,57 @@ settle(QueuedRow *row)
 }
 
 /*
+ * Return the time up to which this node has the writes of all others, given that of our
+ * own link.  A node that is joining has yet to replay what its copy holds.
+ */
+static TimestampTz
+mark_of_node(TimestampTz time)
+{
+	MemoryContext context = CurrentMemoryContext;
+	TimestampTz mark = time;
+
+	StartTransactionCommand();
+	foreach_ptr(Subscription, link, links_to_writers())
+	{
+		TimestampTz theirs = link->oid == MySubscription->oid ? time : RetentionAskForMark(link->oid, time);
+
+		mark = Min(mark, theirs);
+	}
+	if (GroupNodeIsJoining())
+		mark = DT_NOBEGIN;
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(context);
+
+	return mark;
+}
+
+/*
  * Every row is weighed against the local writes once more, even if it has to stay.
  * So no delete that the horizon may now pass is of any concern to it.
+ *
+ * While another link is down, no row can get a verdict.  So most rounds skip that work,
+ * and return false.
  */
-void
+bool
 collision_caught_up(TimestampTz time)
 {
-	List	   *rows = queue_rows_from(0);
+	static TimestampTz last_mark = 0;
+	static TimestampTz rest_until = 0;
+	TimestampTz start = GetCurrentTimestamp();
+	TimestampTz mark;
+	List	   *rows;
 
+	if (queue_is_empty())
+		return true;
+	if ((mark = mark_of_node(time)) == last_mark && start < rest_until)
+		return false;
+
+	rows = queue_rows_from(0);
 	foreach_ptr(QueuedRow, row, rows)
 	{
 		QueuedRow  *still = retry_alone(row);
 
-		if (still != NULL && still->standoff.since < time && settle(still) == VERDICT_RIVALS_LOST)
+		if (still != NULL && still->standoff.since < mark && settle(still) == VERDICT_RIVALS_LOST)
 			(void) retry_alone(still);
 
 		CHECK_FOR_INTERRUPTS();
@@ -294,4 +338,9 @@ collision_caught_up(TimestampTz time)
 			apply_send_keepalive();
 	}
 	list_free(rows);
+
+	last_mark = mark;
+	rest_until = GetCurrentTimestamp();
+	rest_until += Max(USECS_PER_SEC, REST_FACTOR * (rest_until - start));
+	return true;
 }

@@ -13,7 +13,6 @@
 #include "access/nbtree.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/index.h"
 #include "catalog/pg_collation.h"
 #include "collision.h"
 #include "executor/executor.h"
@@ -21,6 +20,7 @@
 #include "replication/origin.h"
 #include "replication/resolution_collision.h"
 #include "replication/resolution_lookup.h"
+#include "replication/resolution_marker.h"
 #include "replication/resolution_write.h"
 #include "replication/retention_identity.h"
 #include "utils/lsyscache.h"
@@ -137,7 +137,6 @@ compare_keys(Relation key, TupleTableSlot *a, TupleTableSlot *b)
 static void
 record(ResolveChange *change, TupleTableSlot *slot, ConflictTupleInfo *rival, bool rival_lost)
 {
-	TupleDesc	desc = RelationGetDescr(change->rel);
 	RemoteChange remote;
 	ApplyConflict conflict = {
 		.outcome = rival_lost ? CONFLICT_OUTCOME_APPLIED : CONFLICT_OUTCOME_SKIPPED,
@@ -153,15 +152,8 @@ record(ResolveChange *change, TupleTableSlot *slot, ConflictTupleInfo *rival, bo
 	conflict.remote_finish_lsn = remote.xact.finish_lsn;
 	conflict.remote_commit_time = remote.xact.commit_time;
 
-	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute att = TupleDescAttr(desc, i);
-
-		if (!att->attisdropped && att->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL)
-			conflict.remote_columns = bms_add_member(conflict.remote_columns, att->attnum);
-	}
-	conflict.identity_columns = conflict.remote_columns;
-	history_keep(&conflict);
+	conflict.identity_columns = conflict.remote_columns = history_stored_columns(change->rel);
+	history_keep(HISTORY_COLLISION, &conflict);
 
 	ereport(LOG,
 			errmsg("unique collision on relation \"%s.%s\" in index \"%s\"",
@@ -171,36 +163,12 @@ record(ResolveChange *change, TupleTableSlot *slot, ConflictTupleInfo *rival, bo
 			errhint("It is kept in retain.conflicts."));
 }
 
-/*
- * Delete a key that has no row here.  That takes a row to delete, which only the
- * key's index and nobody else ever sees.  Returns false if the key has been taken.
- */
-static bool
-delete_absent_key(ResolveChange *change, TupleTableSlot *slot)
-{
-	EState	   *estate = change->edata->estate;
-	IndexInfo  *info = BuildIndexInfo(change->key);
-	Datum		values[INDEX_MAX_KEYS];
-	bool		isnull[INDEX_MAX_KEYS];
-
-	apply_check_privileges(change->rel, ACL_DELETE);
-	table_tuple_insert(change->rel, slot, GetCurrentCommandId(true), TABLE_INSERT_NO_LOGICAL, NULL);
-	FormIndexDatum(info, slot, estate, values, isnull);
-	if (!index_insert(change->key, values, isnull, &slot->tts_tid, change->rel,
-					  UNIQUE_CHECK_PARTIAL, false, info))
-		return false;
-
-	CommandCounterIncrement();
-	simple_table_tuple_delete(change->rel, &slot->tts_tid, GetActiveSnapshot());
-	return true;
-}
-
 /* Has the row's key been written here since it was last applied? */
 static bool
 is_overtaken(ResolveChange *change, TupleTableSlot *slot)
 {
 	LogicalRepRelMapEntry *entry = change->entry;
-	LocalWrite	truncate = ResolutionLocalTruncate(entry->truncated_by, entry->truncated_at);
+	LocalWrite	truncate = ResolutionLocalTruncate(entry->truncated_by, entry->truncated_at, change->version);
 	LocalWrite	delete;
 
 	if (LocalWriteStands(&truncate, change->version) ||
@@ -238,7 +206,7 @@ collision_judge(ResolveChange *change, const QueuedRow *row, TupleTableSlot *slo
 	{
 		if (compare_keys(change->key, rival->slot, slot) < 0)
 		{
-			if (!delete_absent_key(change, slot))
+			if (!ResolutionLeaveMarker(change, slot, false))
 				return VERDICT_PUT_OFF;
 			record(change, slot, rival, false);
 			return VERDICT_ROW_LOST;

@@ -211,8 +211,6 @@ history_make_entry(const ApplyConflict *conflict, const char *type, HistoryDetai
 	memset(entry->nulls, true, sizeof(entry->nulls));
 
 	SET_COLUMN(HISTORY_TIME, TimestampTzGetDatum(GetCurrentTimestamp()));
-	SET_COLUMN(HISTORY_SUBID, ObjectIdGetDatum(MySubscription->oid));
-	SET_COLUMN(HISTORY_SUBNAME, name_datum(MySubscription->name));
 	SET_COLUMN(HISTORY_RELID, ObjectIdGetDatum(RelationGetRelid(rel)));
 	SET_COLUMN(HISTORY_SCHEMANAME, name_datum(get_namespace_name(RelationGetNamespace(rel))));
 	SET_COLUMN(HISTORY_RELNAME, name_datum(RelationGetRelationName(rel)));
@@ -232,6 +230,11 @@ history_make_entry(const ApplyConflict *conflict, const char *type, HistoryDetai
 	if (local->origin != InvalidRepOriginId)
 		SET_COLUMN(HISTORY_LOCAL_ORIGIN, origin_datum(local->origin));
 
+	if (MySubscription == NULL)
+		return history_pack(entry);
+
+	SET_COLUMN(HISTORY_SUBID, ObjectIdGetDatum(MySubscription->oid));
+	SET_COLUMN(HISTORY_SUBNAME, name_datum(MySubscription->name));
 	SET_COLUMN(HISTORY_REMOTE_XID, TransactionIdGetDatum(conflict->remote_xid));
 	ReplicationOriginNameForLogicalRep(MySubscription->oid, MyLogicalRepWorker->relid,
 									   origin, sizeof(origin));

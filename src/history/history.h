@@ -48,6 +48,9 @@ typedef enum HistoryColumn
 /* The conflict_type of the entries that stay until they are dismissed */
 #define HISTORY_COLLISION "unique_collision"
 
+/* That of the entries of "pg_retain compare --repair" */
+#define HISTORY_REPAIR "repair"
+
 typedef struct HistoryEntry
 {
 	Datum		values[HISTORY_NUM_COLUMNS];
@@ -88,7 +91,10 @@ extern bool history_survives_json(Datum value, Oid type);
 
 /* record.c */
 extern void history_record(const ApplyConflict *conflict);
-extern void history_keep(const ApplyConflict *conflict);
+extern void history_keep(const char *type, const ApplyConflict *conflict);
+extern void history_keep_row(const char *type, Relation rel, Oid subscribed_as,
+							 TupleTableSlot *local, TupleTableSlot *remote);
+extern Bitmapset *history_stored_columns(Relation rel);
 
 /* store.c */
 extern const LocalTableDesc history_table;

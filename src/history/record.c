@@ -28,6 +28,7 @@
 #include "storage/ipc.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
@@ -35,6 +36,9 @@ typedef void (*HistoryStep) (const ApplyConflict *conflict, HistoryDetail detail
 
 /* Entry of the conflict that is ending this worker */
 static HeapTuple pending_entry = NULL;
+
+/* The conflict_type for keep() */
+static const char *kept_type;
 
 /* The subtransaction that try_step() was called in */
 static SubTransactionId calling_subxact;
@@ -232,17 +236,55 @@ keep(const ApplyConflict *conflict, HistoryDetail detail)
 
 	if (history == NULL)
 		elog(ERROR, "the storage of retain.conflicts is missing");
-	history_insert(history, history_make_entry(conflict, HISTORY_COLLISION, detail));
+	history_insert(history, history_make_entry(conflict, kept_type, detail));
 	local_table_close(history);
 }
 
 /*
- * Record a unique collision.  This may be the last copy of the row that lost, so
+ * Record a collision or a repair.  This may be the last copy of the row that lost, so
  * unlike the other entries it is written, or the transaction fails.
  */
 void
-history_keep(const ApplyConflict *conflict)
+history_keep(const char *type, const ApplyConflict *conflict)
 {
+	kept_type = type;
 	if (!try_step(keep, conflict, HISTORY_DETAIL_JSON, DEBUG1))
 		keep(conflict, HISTORY_DETAIL_TEXT);
+}
+
+Bitmapset *
+history_stored_columns(Relation rel)
+{
+	Bitmapset  *columns = NULL;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		Form_pg_attribute att = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (!att->attisdropped && att->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL)
+			columns = bms_add_member(columns, att->attnum);
+	}
+	return columns;
+}
+
+/*
+ * Likewise outside an apply worker.  Either row can be missing.  In a repair the local
+ * one has lost, and otherwise the remote one.
+ */
+void
+history_keep_row(const char *type, Relation rel, Oid subscribed_as, TupleTableSlot *local, TupleTableSlot *remote)
+{
+	ConflictTupleInfo info = {.slot = local};
+	ApplyConflict conflict = {
+		.outcome = strcmp(type, HISTORY_REPAIR) == 0 ? CONFLICT_OUTCOME_APPLIED : CONFLICT_OUTCOME_SKIPPED,
+		.localrel = rel,
+		.targetrelid = subscribed_as,
+		.searchslot = local,
+		.remoteslot = remote,
+		.conflicttuples = list_make1(&info),
+		.remote_columns = history_stored_columns(rel),
+		.identity_columns = history_stored_columns(rel),
+	};
+
+	history_keep(type, &conflict);
 }

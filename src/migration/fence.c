@@ -207,7 +207,7 @@ disconnect_peers(void)
 static void
 connect_peers(const char *detail)
 {
-	foreach_ptr(Subscription, link, peers_links())
+	foreach_ptr(Subscription, link, links_of_group())
 	{
 		Member	   *member = &members[nmembers];
 
@@ -514,7 +514,7 @@ retain_end_migration(PG_FUNCTION_ARGS)
 Datum
 retain_note_lifted(PG_FUNCTION_ARGS)
 {
-	foreach_ptr(Subscription, link, GroupNodeIsFenced() ? peers_links() : NIL)
+	foreach_ptr(Subscription, link, GroupNodeIsFenced() ? links_of_group() : NIL)
 		DivergenceNote(link->oid, InvalidOid, DIVERGENCE_FENCE_LIFTED);
 	PG_RETURN_VOID();
 }

@@ -57,7 +57,7 @@ set_membership(Oid relid, bool joins)
 		performDeletion(&entry, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
 	CommandCounterIncrement();
 
-	foreach_ptr(Subscription, link, peers_links())
+	foreach_ptr(Subscription, link, links_of_group())
 	{
 		XLogRecPtr	lsn;
 

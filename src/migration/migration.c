@@ -70,7 +70,7 @@ migration_node_is_alone(void)
 	}
 	LWLockRelease(ReplicationSlotControlLock);
 
-	return !has_slot && peers_links() == NIL;
+	return !has_slot && links_of_group() == NIL;
 }
 
 Standing

@@ -24,13 +24,10 @@
 #ifndef PG_RETAIN_MIGRATION_H
 #define PG_RETAIN_MIGRATION_H
 
+#include "../links.h"
 #include "catalog/objectaddress.h"
-#include "catalog/pg_subscription.h"
 #include "nodes/parsenodes.h"
 #include "replication/walreceiver.h"
-
-/* Of a group that the program has made.  A subscription to it is a link. */
-#define GROUP_PUBLICATION	"pg_retain"
 
 /* The kinds of notices */
 #define MIGRATION_NOTICE	"migration."
@@ -130,8 +127,6 @@ extern List *objects_of_class(List *objects, Oid classid);
 extern bool objects_change_spelling(Statement *statement);
 
 /* peers.c */
-extern bool peers_is_link(Subscription *sub);
-extern List *peers_links(void);
 extern char *peers_ask(WalReceiverConn *conn, Subscription *link, const char *sql);
 extern char *peers_ask_once(Subscription *link, const char *sql);
 

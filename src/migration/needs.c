@@ -204,7 +204,7 @@ needs_require(Statement *statement)
 			need(questions, "collation", get_collation_name(collation), "");
 	}
 
-	foreach_ptr(Subscription, link, questions->len > 0 ? peers_links() : NIL)
+	foreach_ptr(Subscription, link, questions->len > 0 ? links_of_group() : NIL)
 	{
 		char	   *objection = peers_ask_once(link, psprintf("SELECT COALESCE(%sNULL)", questions->data));
 
@@ -251,7 +251,7 @@ needs_align_sequences(Statement *statement)
 			continue;
 
 		appendStringInfoString(positions, position);
-		foreach_ptr(Subscription, link, peers_links())
+		foreach_ptr(Subscription, link, links_of_group())
 		{
 			char	   *theirs = peers_ask_once(link, psprintf("SELECT %s::text", position));
 

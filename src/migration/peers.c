@@ -9,48 +9,11 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "migration.h"
-#include "miscadmin.h"
-#include "replication/resolution_group.h"
-#include "replication/retention_options.h"
 #include "replication/retention_publisher.h"
 #include "utils/builtins.h"
-
-bool
-peers_is_link(Subscription *sub)
-{
-	return GroupNodeNumber() != 0 && sub->dbid == MyDatabaseId && SubscriptionResolves(sub) &&
-		list_member(sub->publications, makeString(GROUP_PUBLICATION));
-}
-
-/*
- * Return our Subscriptions to the other nodes.
- */
-List *
-peers_links(void)
-{
-	Relation	catalog = table_open(SubscriptionRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
-	List	   *links = NIL;
-	HeapTuple	tuple;
-
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Subscription *sub = GetSubscription(((Form_pg_subscription) GETSTRUCT(tuple))->oid, true);
-
-		if (sub != NULL && peers_is_link(sub))
-			links = lappend(links, sub);
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-
-	return links;
-}
 
 /*
  * Run a query for one value of type text, or NULL.

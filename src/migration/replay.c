@@ -325,7 +325,7 @@ replay_statement(List *fields)
 void
 replay_receive(const char *kind, List *fields)
 {
-	if (!peers_is_link(MySubscription) || MyPeer->node_number == 0)
+	if (!is_group_link(MySubscription) || MyPeer->node_number == 0)
 		return;
 
 	if (apply_is_skipping())

@@ -148,7 +148,8 @@ sub digests
 	my ($self) = @_;
 
 	return $self->on_all(
-		q{SELECT format('SELECT %L, count(*), sum(hashtextextended(t::text, 0)) FROM %I.%I t',
+		q{SET datestyle = ISO; SET extra_float_digits = 3;
+		  SELECT format('SELECT %L, count(*), sum(hashtextextended(t::text, 0)) FROM %I.%I t',
 						tablename, schemaname, tablename)
 		  FROM pg_publication_tables ORDER BY 1 \gexec});
 }
@@ -237,7 +238,14 @@ sub settle
 =item $group->form(options)
 
 Instead of subscribe(): run "pg_retain init" with these options on the first
-node, and "pg_retain join" on the second, whose database must be empty.
+node, and "pg_retain join" on the others, whose databases must be empty.
+
+=item $group->admit(node [, via])
+
+=item $group->dismiss(node or [ nodes ], options)
+
+Run "pg_retain join" or "pg_retain remove", and return the output.  A node has
+the name of its server.
 
 =item $group->come_to_rest()
 
@@ -248,15 +256,43 @@ Like settle(), and also wait for the verdicts on collisions, and their effects.
 sub form
 {
 	my ($self, @options) = @_;
-	my ($first, $second) = $self->nodes;
+	my ($first, @others) = $self->nodes;
 
-	must_run('init', $first, '--name=a', @options);
-	must_run('join', $second, '--via', $first, '--name=b');
-	$self->{links} = [
-		Retain::Pair->create(publisher => $first, subscriber => $second, name => 'pg_retain_a'),
-		Retain::Pair->create(publisher => $second, subscriber => $first, name => 'pg_retain_b')
-	];
+	must_run('init', $first, '--name=' . $first->name, @options);
+	$self->{nodes} = [$first];
+	$self->{links} = [];
+	$self->admit($_) for @others;
 	return $self;
+}
+
+sub _link
+{
+	my ($publisher, $subscriber) = @_;
+	my $name = 'pg_retain_' . $publisher->name;
+	my $link = Retain::Pair->create(publisher => $publisher, subscriber => $subscriber, name => $name);
+
+	$link->{slot} = $subscriber->sql("SELECT subslotname FROM pg_subscription WHERE subname = '$name'");
+	return $link;
+}
+
+sub admit
+{
+	my ($self, $node, $via) = @_;
+	my $output = must_run('join', $node, '--via', $via // $self->{nodes}[0], '--name=' . $node->name);
+
+	push @{ $self->{links} }, map { (_link($_, $node), _link($node, $_)) } $self->nodes;
+	push @{ $self->{nodes} }, $node;
+	return $output;
+}
+
+sub dismiss
+{
+	my ($self, $nodes, @options) = @_;
+	my %gone = map { $_->name => 1 } ref $nodes eq 'ARRAY' ? @$nodes : $nodes;
+
+	$self->{nodes} = [ grep { !$gone{ $_->name } } $self->nodes ];
+	$self->{links} = [ grep { !$gone{ ($_->nodes)[0]->name } && !$gone{ ($_->nodes)[1]->name } } $self->links ];
+	return must_run('remove', (sort keys %gone), '--via', $self->{nodes}[-1], @options);
 }
 
 sub come_to_rest

@@ -306,6 +306,16 @@ Wait until what the publisher has written by now is applied.
 
 =cut
 
+# In a group, all subscriptions to a node have the same name.
+sub _is_its_walsender
+{
+	my ($self) = @_;
+
+	return $self->{slot}
+	  ? "pid = (SELECT active_pid FROM pg_replication_slots WHERE slot_name = '$self->{slot}')"
+	  : "application_name = '$self->{name}'";
+}
+
 sub catch_up
 {
 	my ($self) = @_;
@@ -313,7 +323,7 @@ sub catch_up
 
 	$self->{publisher}->wait_until(
 		"SELECT bool_or(replay_lsn >= '$lsn' AND state = 'streaming')
-		 FROM pg_stat_replication WHERE application_name = '$self->{name}'");
+		 FROM pg_stat_replication WHERE " . $self->_is_its_walsender);
 	return;
 }
 
@@ -382,8 +392,7 @@ sub stall
 			   coalesce(subname = '$self->{name}',
 						backend_type LIKE 'logical replication%worker')", '0');
 	$self->{publisher}->wait_until(
-		"SELECT count(*) FROM pg_stat_replication
-		 WHERE application_name = '$self->{name}'", '0');
+		'SELECT count(*) FROM pg_stat_replication WHERE ' . $self->_is_its_walsender, '0');
 	return;
 }
 

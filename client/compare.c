@@ -1,0 +1,244 @@
+/*-------------------------------------------------------------------------
+ *
+ * compare.c
+ *	  pg_retain compare: find the rows that differ between nodes that keep writing.
+ *
+ * Each pass compares all tables in one snapshot of each node, taken once all have reached
+ * a floor.  A repair is followed by another pass, until one finds nothing.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres_fe.h"
+
+#include "client.h"
+
+#define MAX_PASSES		6
+
+#define REPAIR_ORIGIN	"'retain_repair'"
+
+#define TABLES \
+	"SELECT format('%%I.%%I', nspname, relname) FROM pg_subscription_rel JOIN " SUBSCRIPTIONS " ON s.oid = srsubid" \
+	" JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE " RESOLVES \
+	" AND (%s OR '" PUBLICATION "' = ANY (subpublications))"
+
+/* Of those of the tables in an array that a node has */
+#define FOUND			"unnest(%s::text[]) name, to_regclass(name) t"
+
+/* The connections that repair, while they have their origin */
+static Group *repairing = NULL;
+
+/* Return the tables that any node subscribes to, as the literal of an array. */
+static char *
+list_tables(Group *group)
+{
+	char	   *tables = "'{}'";
+
+	foreach_member(node, group)
+		tables = literal(node, query_value(node, psprintf("SELECT ARRAY(SELECT unnest(%s::text[]) UNION " TABLES " ORDER BY 1)",
+														  tables, node->name == NULL || node->number == 0 ? "true" : "false")));
+	return tables;
+}
+
+/* A table that is truncated or rewritten loses the traces of its writes. */
+static char *
+list_files(Group *group, const char *tables)
+{
+	char	   *files = "";
+
+	foreach_member(node, group)
+		files = psprintf("%s %s", files,
+						 query_value(node, psprintf("SELECT sha256(ARRAY(SELECT pg_relation_filenode(m) FROM " FOUND ","
+													" LATERAL (SELECT t UNION SELECT relid FROM pg_partition_tree(t)) l (m)"
+													" ORDER BY m)::text::bytea)", tables)));
+	return files;
+}
+
+/*
+ * Lock the tables on all nodes, and only then take a snapshot on each.  Returns false
+ * if a file has been replaced.
+ */
+static bool
+take_snapshots(Group *group, Group *readers, const char *tables, const char *files)
+{
+	for (int n = 0; n < group->size; n++)
+	{
+		execute(readers->nodes[n], "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+		execute(readers->nodes[n],
+				query_value(group->nodes[n],
+							psprintf("SELECT 'LOCK ' || string_agg(t::text, ', ') || ' IN ACCESS SHARE MODE' FROM " FOUND, tables)));
+	}
+	foreach_member(reader, readers)
+		execute(reader, "SELECT");
+
+	return strcmp(files, list_files(group, tables)) == 0;
+}
+
+/* Returns the number of differences, or -1 if the pass has to be repeated. */
+static int64
+run_pass(Group *group, Group *readers)
+{
+	char	   *tables = list_tables(group);
+	char	   *files = list_files(group, tables);
+	PGresult   *names = query(group->nodes[0], psprintf("SELECT unnest(%s::text[])", tables));
+	int64		different = -1;
+	int64		skipped = 0;
+	Floor	   *floor;
+
+	foreach_member(node, group)
+		execute(node, "SELECT retain._note_comparison(false)");
+
+	progress("waiting until every node has all changes so far");
+	floor = floor_establish(group, group);
+
+	if (take_snapshots(group, readers, tables, files))
+		different = 0;
+	for (int i = 0; different >= 0 && i < PQntuples(names); i++)
+	{
+		Table	   *table = table_describe(readers, PQgetvalue(names, i, 0));
+
+		if (table == NULL && repairing != NULL)
+			pg_fatal("only rows can be repaired; remove a node whose schema is wrong, and join it anew");
+		if (table != NULL)
+			progress("comparing table %d of %d, %s (%" PRId64 " MB)", i + 1, PQntuples(names), table->name, table->bytes >> 20);
+		different += table == NULL ? 1 : compare_table(readers, repairing, table, floor, &skipped);
+	}
+	if (skipped > 0)
+		progress("keys left out because they were being written: %" PRId64, skipped);
+
+	foreach_member(reader, readers)
+		execute(reader, "COMMIT");
+	floor_release(floor);
+
+	return different;
+}
+
+static Group *
+connect_again(Group *group)
+{
+	Group	   *again = pg_malloc0_object(Group);
+	char	   *encoding = query_value(group->nodes[0], "SHOW server_encoding");
+
+	foreach_member(node, group)
+	{
+		Node	   *other = again->nodes[again->size++] = node_connect_again(node, false);
+
+		other->number = node->number;
+		execute(other, psprintf(EXACT_TEXT "SET client_encoding = '%s'; SET lock_timeout = %" PRId64 ";"
+								" SET work_mem = '32MB'; SET row_security = off", encoding, timeout_ms(node)));
+	}
+	return again;
+}
+
+static void
+drop_origins(void)
+{
+	Group	   *writers = repairing;
+
+	repairing = NULL;
+	for (int n = 1; writers != NULL && n < writers->size; n++)
+		execute(writers->nodes[n],
+				"SELECT pg_replication_origin_session_reset() WHERE pg_replication_origin_session_is_setup();"
+				" SELECT pg_replication_origin_drop(roname) FROM pg_replication_origin WHERE roname = " REPAIR_ORIGIN);
+}
+
+static void
+undo(void)
+{
+	if (repairing != NULL)
+		begin_cleanup();
+	drop_origins();
+}
+
+/* The apply workers go by the origin too, so it must be there before the floor. */
+static void
+make_origins(Group *group)
+{
+	repairing = connect_again(group);
+	atexit(undo);
+
+	for (int n = 1; n < group->size; n++)
+	{
+		execute(repairing->nodes[n], "SELECT pg_replication_origin_create(" REPAIR_ORIGIN ")"
+				" WHERE pg_replication_origin_oid(" REPAIR_ORIGIN ") IS NULL");
+		execute(repairing->nodes[n], "SELECT pg_replication_origin_session_setup(" REPAIR_ORIGIN ")");
+	}
+}
+
+static void
+require_alike(Group *group)
+{
+	const char *sql = "SELECT current_setting('server_encoding') || hashtextextended('alike', 0)";
+
+	foreach_member(node, group)
+	{
+		node_require_current(node);
+		if (node->migrating != 0)
+			pg_fatal("a migration has not been ended; run \"pg_retain migrate --finish\"");
+		if (strcmp(query_value(node, sql), query_value(group->nodes[0], sql)) != 0)
+			pg_fatal("%s has another encoding or byte order than %s", node_label(node), node_label(group->nodes[0]));
+	}
+}
+
+/*
+ * Return whether the nodes are equal; with "repair", after making them match the first.
+ */
+bool
+compare_group(Group *group, bool repair)
+{
+	Group	   *readers;
+	int64		different = -1;
+	bool		repaired = false;
+
+	require_alike(group);
+	readers = connect_again(group);
+	if (repair)
+		make_origins(group);
+
+	for (int pass = 1; different < 0 || (different > 0 && repair); pass++)
+	{
+		if (pass > MAX_PASSES)
+			pg_fatal(different < 0 ? "tables keep being truncated or rewritten" :
+					 "the nodes keep coming apart; see \"pg_retain status\"");
+		if (different > 0)
+			progress("comparing again");
+
+		different = run_pass(group, readers);
+		repaired = repaired || (repair && different > 0);
+	}
+	drop_origins();
+
+	/* A node that has lost its own rows has lost its place in their sequences. */
+	for (int n = 1; repaired && n < group->size; n++)
+	{
+		if (group->nodes[n]->number != 0)
+			execute(group->nodes[n], "SELECT retain.advance_sequences()");
+	}
+
+	foreach_member(node, group)
+		execute(node, different == 0 ? "SELECT retain._note_comparison(true)" : "");
+
+	if (different > 0)
+		printf("Differences from %s: %" PRId64 ".\n", node_label(group->nodes[0]), different);
+	else if (repaired)
+		printf("The nodes are equal now.  What was replaced is in retain.conflicts.\n");
+	else
+		printf("The nodes are equal.\n");
+	return different == 0;
+}
+
+int
+command_compare(void)
+{
+	Node	   *node = node_connect(options.dsn);
+	Group	   *group;
+
+	node_require_current(node);
+	group = group_open(node, NULL);
+	if (group->size == 1)
+		pg_fatal("%s has no other node to be compared with", node->title);
+	group_require_links(group, NULL);
+
+	return compare_group(group, options.repair) ? 0 : 1;
+}

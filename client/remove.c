@@ -1,0 +1,332 @@
+/*-------------------------------------------------------------------------
+ *
+ * remove.c
+ *	  pg_retain remove: take a node out of its group.
+ *
+ * A node that is alive is fenced until the others have all its writes.  One that is lost
+ * has sent more to some than to others, so they are repaired from the one that got furthest.
+ * Several that are lost have to go together, and then no survivor need have it all.
+ *
+ * Each link to it first loses its slot.  Nothing waits for such a link, but it keeps its
+ * position and its rows' versions until the end.  So a run that is killed can be repeated.
+ *
+ * Copyright (c) 2025, PostgreSQL Global Development Group
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres_fe.h"
+
+#include "client.h"
+
+/* How long the leaver's writers wait for one that does not end */
+#define FENCE_MS 1000
+
+static Group survivors;
+static Node *leaver;			/* NULL if it cannot be reached */
+static SimpleStringList leaver_ids;
+static bool must_unfence = false;
+
+/* Return the entry of options.leavers that names a link or its node, if any. */
+static SimpleStringListCell *
+naming(const char *link, const char *node)
+{
+	for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
+	{
+		if (strcmp(link, cell->val) == 0 || strcmp(link, psprintf(LINK_PREFIX "%s", cell->val)) == 0 ||
+			(node != NULL && strcmp(node, cell->val) == 0))
+		{
+			cell->touched = true;
+			return cell;
+		}
+	}
+	return NULL;
+}
+
+static bool
+leads_to_leaver(PGresult *links, int i)
+{
+	return naming(PQgetvalue(links, i, LINK_NAME), NULL) != NULL ||
+		simple_string_list_member(&leaver_ids, PQgetvalue(links, i, LINK_PEER));
+}
+
+/* Return the names of a survivor's links to those who leave, and learn their IDs. */
+static SimpleStringListCell *
+find_links(Node *node)
+{
+	PGresult   *links = group_links(node, true);
+	SimpleStringList names = {0};
+
+	for (int i = 0; i < PQntuples(links); i++)
+	{
+		if (!leads_to_leaver(links, i))
+			continue;
+		if (!PQgetisnull(links, i, LINK_PEER))
+			simple_string_list_append(&leaver_ids, PQgetvalue(links, i, LINK_PEER));
+		simple_string_list_append(&names, PQgetvalue(links, i, LINK_NAME));
+	}
+	return names.head;
+}
+
+/* The links of an adopted pair have names of their own, so ask all who can answer. */
+static void
+find_nodes(Node *via)
+{
+	PGresult   *links = group_links(via, true);
+	char	  **problems = pg_malloc0_array(char *, PQntuples(links) + 1);
+	const char *unknown;
+
+	group_add(&survivors, via);
+	for (int i = 0; i < PQntuples(links); i++)
+	{
+		Node	   *peer = group_try_link(links, i, &problems[i]);
+
+		if (peer == NULL)
+			continue;
+		if (naming(PQgetvalue(links, i, LINK_NAME), peer->name) == NULL)
+			group_add(&survivors, peer);
+		else if (peer->number != 0 && strcmp(node_identity(peer), PQgetvalue(links, i, LINK_PEER)) == 0)
+			simple_string_list_append(&leaver_ids, node_identity(leaver = peer));
+	}
+
+	foreach_member(node, &survivors)
+	{
+		node_require_current(node);
+		(void) find_links(node);
+	}
+	if ((unknown = simple_string_list_not_touched(&options.leavers)) != NULL)
+		pg_fatal("the group has no node \"%s\"; see \"pg_retain status\"", unknown);
+	if (leaver != NULL && options.leavers.head->next != NULL)
+		pg_fatal("%s is alive, so remove it by itself", node_label(leaver));
+
+	for (int i = 0; i < PQntuples(links); i++)
+	{
+		if (problems[i] != NULL && !leads_to_leaver(links, i))
+		{
+			pg_log_error("could not reach the node of subscription \"%s\": %s", PQgetvalue(links, i, LINK_NAME), problems[i]);
+			pg_log_error_hint("If it is lost too, name both nodes.");
+			exit(1);
+		}
+	}
+}
+
+static void
+unfence(void)
+{
+	if (!must_unfence)
+		return;
+	begin_cleanup();
+	execute(leaver, psprintf("SELECT retain._set_migrating(%d, 0, 0)", survivors.nodes[0]->number));
+}
+
+/* Stop the leaver's writes, and wait until the survivors have them all. */
+static void
+drain_leaver(void)
+{
+	Group		all = survivors;
+	int64		tries = timeout_ms(leaver) / FENCE_MS;
+
+	foreach_member(node, &survivors)
+	{
+		if (node->migrating != 0)
+			pg_fatal("a migration has not been ended; run \"pg_retain migrate --finish\"");
+	}
+
+	progress("waiting for the changes of %s", node_label(leaver));
+	all.nodes[all.size++] = leaver;
+	floor_await(&survivors, floor_choose(&all));
+
+	must_unfence = true;
+	atexit(unfence);
+	while (leaver->migrating == 0 &&
+		   !query_is_true(leaver, psprintf("SELECT retain._set_migrating(0, %d, %d)", survivors.nodes[0]->number, FENCE_MS)))
+	{
+		if (--tries <= 0)
+			pg_fatal("%s has a transaction that keeps writing", node_label(leaver));
+	}
+	floor_await(&survivors, floor_choose(&all));
+}
+
+/* Drop a node's slots that are the group's, but that none of these nodes use. */
+static void
+drop_slots(Node *node, Group *users, const char *also)
+{
+	PGresult   *slots = query(node, psprintf("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
+											 " AND (slot_name ~ '^" LINK_PREFIX "[0-9a-f]{12}_[0-9a-f]{12}$' OR slot_name = ANY (%s))",
+											 also));
+
+	for (int i = 0; i < PQntuples(slots); i++)
+	{
+		bool		used = false;
+
+		foreach_member(user, users)
+		{
+			used = used || (user != node &&
+							query_value(user, psprintf("SELECT 1 FROM " SUBSCRIPTIONS " WHERE subslotname = %s",
+													   literal(user, PQgetvalue(slots, i, 0)))) != NULL);
+		}
+		if (!used)
+			link_drop_slot(node, PQgetvalue(slots, i, 0));
+	}
+}
+
+static char *
+slots_in_use(Node *node, const char *condition)
+{
+	return literal(node, query_value(node, psprintf("SELECT ARRAY(SELECT subslotname FROM " SUBSCRIPTIONS
+													" WHERE '" PUBLICATION "' = ANY (subpublications) AND %s)", condition)));
+}
+
+/* Cut all links with the leaver, and if it is alive, make it a database on its own. */
+static void
+cut_links(void)
+{
+	char	   *slots_there = "'{}'::name[]";
+	char	   *slots_here = leaver != NULL ? slots_in_use(leaver, "true") : "'{}'";
+	PGresult   *links = leaver != NULL ? group_links(leaver, true) : NULL;
+
+	foreach_member(node, &survivors)
+	{
+		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+		{
+			slots_there = psprintf("%s || %s", slots_there, slots_in_use(node, psprintf("subname = %s", literal(node, link->val))));
+			link_retire(node, link->val);
+		}
+	}
+
+	must_unfence = false;
+	if (leaver != NULL)
+	{
+		execute(leaver, "SET client_min_messages = error");
+		for (int i = 0; i < PQntuples(links); i++)
+		{
+			link_retire(leaver, PQgetvalue(links, i, LINK_NAME));
+			execute(leaver, psprintf("DROP SUBSCRIPTION %s", identifier(leaver, PQgetvalue(links, i, LINK_NAME))));
+		}
+		drop_slots(leaver, &survivors, slots_there);
+		execute(leaver, "DROP PUBLICATION " PUBLICATION "; SELECT retain.advance_sequences()");
+	}
+
+	foreach_member(node, &survivors)
+		drop_slots(node, &survivors, slots_here);
+}
+
+/* A migration cannot have ended without the leaver.  If it was its own, it never will. */
+static bool
+end_migration(void)
+{
+	Node	   *leader = NULL;
+	int			number = 0;
+
+	foreach_member(node, &survivors)
+		number = Max(number, node->migrating);
+	foreach_member(node, &survivors)
+		leader = node->number == number ? node : leader;
+
+	foreach_member(node, &survivors)
+	{
+		if (leader == NULL && node->migrating != 0)
+			execute(node, "CALL retain.lift_fence()");
+		else if (leader != NULL && node != leader)
+			execute(node, "SELECT pg_advisory_unlock_all()");
+		node->migrating = 0;
+	}
+	if (leader != NULL)
+	{
+		execute(leader, "CALL retain.end_migration()");
+		foreach_member(node, &survivors)
+			node_lock(node);
+	}
+	return number != 0 && leader == NULL;
+}
+
+/*
+ * Put the survivor first that has most of the leaver's changes.  Returns false if they all
+ * have the same.
+ */
+static bool
+rank_survivors(void)
+{
+	uint64		furthest = 0;
+	bool		differ = options.leavers.head->next != NULL;
+
+	for (int n = 0; n < survivors.size; n++)
+	{
+		Node	   *node = survivors.nodes[n];
+		uint64		position = 0;
+
+		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+		{
+			PGresult   *result =
+				query(node, psprintf("SELECT coalesce(pg_replication_origin_progress('pg_' || s.oid, true), '0/0') - '0/0',"
+									 " s.oid IN (SELECT subid FROM retain._queued()) FROM " SUBSCRIPTIONS " WHERE subname = %s",
+									 literal(node, link->val)));
+
+			position += strtou64(PQgetvalue(result, 0, 0), NULL, 10) + 1;
+			differ = differ || strcmp(PQgetvalue(result, 0, 1), "t") == 0;
+		}
+
+		/* Links are dropped only when the survivors are equal. */
+		differ = differ || (furthest != 0 && position != 0 && position != furthest);
+		if (position > furthest)
+		{
+			furthest = position;
+			survivors.nodes[n] = survivors.nodes[0];
+			survivors.nodes[0] = node;
+		}
+	}
+	return differ;
+}
+
+int
+command_remove(void)
+{
+	Node	   *via = node_connect(options.via);
+	bool		suspect;
+
+	node_require_current(via);
+	node_describe(via);
+	if (via->number == 0 || via->name == NULL)
+		pg_fatal("%s is not a node of a group", via->title);
+	if (naming("", via->name) != NULL)
+		pg_fatal("--via must name a node that stays");
+
+	find_nodes(via);
+	if (leaver != NULL)
+		node_lock(leaver);
+	if (options.dry_run)
+	{
+		for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
+			printf("This would remove node \"%s\", which is %s.\n", cell->val, leaver ? "alive" : "out of reach");
+		return 0;
+	}
+
+	if (leaver != NULL && !options.force && !leaver->joining)
+		drain_leaver();
+	progress("cutting its links");
+	cut_links();
+	suspect = end_migration();
+
+	/* Without its link, the leaver's rows would lose to any change that is on its way. */
+	if ((rank_survivors() || suspect) && survivors.size > 1)
+	{
+		progress("repairing the others from %s", node_label(survivors.nodes[0]));
+		(void) compare_group(&survivors, true);
+	}
+	else
+		floor_await(&survivors, floor_choose(&survivors));
+
+	foreach_member(node, &survivors)
+	{
+		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+			execute(node, psprintf("SELECT retain._give_up_queue(s.oid, %s) FROM " SUBSCRIPTIONS " WHERE subname = %s;"
+								   " DROP SUBSCRIPTION %s; SELECT retain._forget_missed()",
+								   node == survivors.nodes[0] ? "true" : "false",
+								   literal(node, link->val), identifier(node, link->val)));
+	}
+
+	for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
+		printf("Node \"%s\" has left the group.  %s\n", cell->val,
+		   leaver ? "It keeps its rows, and what is written to it now stays there." :
+		   "Should it come back, let nobody write to it.");
+	return 0;
+}
