@@ -101,15 +101,22 @@ SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
 AS $$
 BEGIN
-  PERFORM pg_advisory_xact_lock(hashtext('pg_retain'), 1);
+  PERFORM set_config('lock_timeout', wait_ms::text, true);
+  LOCK pg_publication IN SHARE ROW EXCLUSIVE MODE;
   IF NOT EXISTS (SELECT FROM retain.node WHERE coalesce(migrating_node, 0) = was) THEN
     RETURN false;
   END IF;
 
-  PERFORM set_config('lock_timeout', wait_ms::text, true);
+  -- Each link notes the last statement of a migration that it has run.
+  DELETE FROM pg_shseclabel
+  WHERE becomes <> 0 AND provider = 'pg_retain.0.statement' AND objoid IN (SELECT subid FROM retain._links());
+
   EXECUTE format('ALTER PUBLICATION pg_retain SET (migrating_node = %s)', becomes);
   RETURN true;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+  IF wait_ms = 0 THEN
+    RAISE;
+  END IF;
   RETURN false;
 END
 $$;
@@ -170,6 +177,7 @@ RETURN (SELECT CASE
           WHEN NOT bool_and(l.enabled) THEN 'the subscription is disabled'
           WHEN max(apply_error) IS NOT NULL THEN max(apply_error)
           WHEN count(w.pid) = 0 THEN 'no worker is running'
+          ELSE 'it waits for a lock of process ' || max((pg_blocking_pids(w.pid))[1])
         END
         FROM retain._links() l JOIN retain.subscriptions USING (subid)
         LEFT JOIN pg_stat_subscription w ON w.subid = l.subid AND w.relid IS NULL
@@ -219,10 +227,13 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN (SELECT rolsuper FROM pg_roles WHERE rolname = role) THEN '{SUPERUSER}' ELSE ARRAY(
   SELECT 'CREATE on the database' WHERE has_database_privilege(role, current_database(), 'CREATE')
   UNION ALL
+  SELECT 'BYPASSRLS' FROM pg_roles WHERE rolname = role AND rolbypassrls
+  UNION ALL
   SELECT CASE WHEN rolname = 'pg_database_owner' THEN 'ownership of the database'
               ELSE format('%s of role "%s"', mode, rolname) END
   FROM pg_roles r, unnest('{USAGE,SET}'::text[]) mode
-  WHERE pg_has_role(role, r.oid, mode) AND (of_all_roles OR rolname = 'pg_database_owner' OR r.oid IN
+  WHERE pg_has_role(role, r.oid, mode) AND (of_all_roles OR
+    rolname IN ('pg_database_owner', 'pg_read_all_data', 'pg_maintain') OR r.oid IN
     (SELECT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid WHERE datname = current_database())))
 END;
 

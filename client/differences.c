@@ -26,6 +26,8 @@
 #define BATCH_ROWS			256
 #define BATCH_BYTES			(8 * 1024 * 1024)
 
+#define SHOWN_BYTES			200
+
 /* The columns of a node's cursor */
 enum
 {
@@ -184,11 +186,18 @@ repair(Comparison *c, int n, bool keep)
 static void
 print_suspect(Comparison *c, Suspect *suspect)
 {
+	int			length = strlen(suspect->key) - 2;
+	int			shown = 0;
+
+	/* A whole row can be long. */
+	while (shown < length && (c->table->keyed || shown < SHOWN_BYTES))
+		shown += PQmblenBounded(suspect->key + 1 + shown, PQclientEncoding(c->readers->nodes[0]->conn));
+
 	for (int n = 1; n < c->readers->size; n++)
 	{
 		if (suspect->differs[n])
 			printf("%s (%s)=(%.*s): %s %s\n", c->table->name, c->table->key_names,
-				   (int) strlen(suspect->key) - 2, suspect->key + 1, node_label(c->readers->nodes[n]),
+				   shown, suspect->key + 1, node_label(c->readers->nodes[n]),
 				   suspect->places[n] == NULL ? "lacks the row" :
 				   suspect->places[0] == NULL ? "has a row too many" : "has another row");
 	}

@@ -268,6 +268,9 @@ follow_members(const char *floor)
 		execute(node, psprintf("ALTER SUBSCRIPTION %s ENABLE", identifier(node, link_name(member))));
 	foreach_member(member, group)
 		link_wait(member, node);
+
+	/* The copied rows will have a time too, so none that is older may be left in a queue. */
+	floor_await(&(Group) {1, {node}}, floor_choose(&(Group) {1, {node}}));
 }
 
 static void

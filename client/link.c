@@ -136,13 +136,20 @@ link_retire(Node *subscriber, const char *name)
 	execute(subscriber, psprintf("ALTER SUBSCRIPTION %s SET (slot_name = NONE)", identifier(subscriber, name)));
 }
 
+/*
+ * Its subscriber may be trying to get it back.
+ */
 void
 link_drop_slot(Node *publisher, const char *slot)
 {
-	execute(publisher,
-			psprintf("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots WHERE slot_name = %1$s;"
-					 "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %1$s",
-					 literal(publisher, slot)));
+	char	   *body =
+		psprintf("BEGIN LOOP BEGIN"
+				 " PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %1$s; RETURN;"
+				 " EXCEPTION WHEN object_in_use THEN"
+				 " PERFORM pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = %1$s;"
+				 " PERFORM pg_sleep(0.002); END; END LOOP; END", literal(publisher, slot));
+
+	execute(publisher, psprintf("DO %s", literal(publisher, body)));
 }
 
 /*

@@ -95,8 +95,10 @@ find_nodes(Node *via)
 	}
 	if ((unknown = simple_string_list_not_touched(&options.leavers)) != NULL)
 		pg_fatal("the group has no node \"%s\"; see \"pg_retain status\"", unknown);
-	if (leaver != NULL && options.leavers.head->next != NULL)
-		pg_fatal("%s is alive, so remove it by itself", node_label(leaver));
+	if (leaver != NULL && options.leavers.head->next != NULL && !options.force)
+		pg_fatal("%s is alive; remove it by itself, or use --force to take it for lost", node_label(leaver));
+	if (options.leavers.head->next != NULL)
+		leaver = NULL;
 
 	for (int i = 0; i < PQntuples(links); i++)
 	{
@@ -210,6 +212,31 @@ cut_links(void)
 		drop_slots(node, &survivors, slots_here);
 }
 
+/* A survivor that has run fewer of a lost node's statements cannot get the rest. */
+static void
+require_same_statements(void)
+{
+	const char *sql = "SELECT coalesce(max(label::int8), 0) FROM pg_shseclabel JOIN " SUBSCRIPTIONS " ON s.oid = objoid"
+		" WHERE provider = 'pg_retain.0.statement'";
+	int64		last = 0;
+
+	foreach_member(node, &survivors)
+	{
+		int64		its = strtoi64(query_value(node, sql), NULL, 10);
+
+		last = Max(last, its);
+	}
+	foreach_member(node, &survivors)
+	{
+		if (node->migrating != 0 && strtoi64(query_value(node, sql), NULL, 10) != last)
+		{
+			pg_log_error("%s lacks a part of the lost node's migration, which another node has", node_label(node));
+			pg_log_error_hint("Name it too, with --force, and then join it anew.");
+			exit(1);
+		}
+	}
+}
+
 /* A migration cannot have ended without the leaver.  If it was its own, it never will. */
 static bool
 end_migration(void)
@@ -221,6 +248,8 @@ end_migration(void)
 		number = Max(number, node->migrating);
 	foreach_member(node, &survivors)
 		leader = node->number == number ? node : leader;
+	if (number != 0 && leader == NULL)
+		require_same_statements();
 
 	foreach_member(node, &survivors)
 	{

@@ -11,17 +11,9 @@ from harness.pgbench import Load, PgbenchMeter
 from harness.rig import Rig
 from harness.scenario import Latency, Scenario, Stage
 
-from .group import DUMP, unsubscribe
+from .mesh import PAIR
 
 CHANGE = "ALTER TABLE pgbench_accounts ADD COLUMN c{} timestamptz NOT NULL DEFAULT now()"
-
-
-def form_group(rig: Rig) -> None:
-    program, first = rig.subscriber.bindir / "pg_retain", rig.publisher.conninfo("bench")
-    unsubscribe(rig)
-    rig.subscriber.sql("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
-    run([program, "init", first])
-    run([program, "join", rig.subscriber.conninfo("bench"), "--via", first])
 
 
 class MigrationMeter(PgbenchMeter):
@@ -55,7 +47,7 @@ class MigrationMeter(PgbenchMeter):
         return series
 
 
-MIGRATE = replace(DUMP, name="ADD COLUMN", workload=MigrationMeter, prepare=form_group)
+MIGRATE = replace(PAIR, name="ADD COLUMN", workload=MigrationMeter)
 
 SCENARIOS = [
     Scenario(

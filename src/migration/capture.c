@@ -18,6 +18,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_publication.h"
 #include "commands/extension.h"
 #include "commands/tablecmds.h"
 #include "executor/executor.h"
@@ -25,6 +26,7 @@
 #include "miscadmin.h"
 #include "nodes/queryjumble.h"
 #include "replication/resolution_group.h"
+#include "storage/lock.h"
 #include "tcop/command_hook.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
@@ -61,6 +63,8 @@ mark_start(Statement *statement)
 {
 	CommandCounterIncrement();
 	statement->first_command = GetCurrentCommandId(false);
+	statement->created = statement->altered = NIL;
+	statement->dropped_temporary = statement->dropped_permanent = false;
 	statement->hidden_flags |= MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE;
 	MyXactFlags &= ~XACT_FLAGS_ACCESSEDTEMPNAMESPACE;
 }
@@ -114,6 +118,9 @@ is_for_all(Statement *statement)
 	if (statement->standing == STANDING_MIGRATING && temporary)
 		migration_refuse("It involves both temporary objects and others.",
 						 "The other nodes have only the others.");
+	if (statement->standing == STANDING_MIGRATING && is_table_from_query(statement->tree) &&
+		!statement->awaits_rows && !((CreateTableAsStmt *) statement->tree)->into->skipData)
+		migration_refuse("It fills the table from a prepared statement that writes.", "Give the query itself.");
 
 	return statement->standing != STANDING_GUARDED;
 }
@@ -189,8 +196,10 @@ examine(PlannedStmt *pstmt, const char *query)
 
 	if (is_repeated())
 		migration_refuse("A function that it calls runs DDL, and would do so on every node.", NULL);
-	if (scope == SCOPE_SCHEMA && standing == STANDING_MIGRATING)
+	if (standing == STANDING_MIGRATING)
 		standing = hold_standing();
+	if (standing != STANDING_MIGRATING && scope == SCOPE_TUNING)
+		return NULL;
 
 	if (standing != STANDING_ALONE && IsA(tree, ExplainStmt))
 		migration_refuse("EXPLAIN ANALYZE would create a relation.", "Run the statement by itself.");
@@ -221,6 +230,8 @@ process_utility(PlannedStmt *pstmt, const char *query, bool read_only_tree, Proc
 	Statement  *outer = current_statement;
 	Statement  *statement = context == PROCESS_UTILITY_SUBCOMMAND || creating_extension || replaying ? NULL :
 		examine(pstmt, query);
+	volatile bool held = false;
+	LOCKTAG		options_lock;
 
 	if (statement == NULL && outer == NULL)
 	{
@@ -228,12 +239,19 @@ process_utility(PlannedStmt *pstmt, const char *query, bool read_only_tree, Proc
 		return;
 	}
 
+	SET_LOCKTAG_OBJECT(options_lock, MyDatabaseId, PublicationRelationId, InvalidOid, 0);
+
 	/* The steps of these would each have to reach the other nodes. */
 	if (statement != NULL && statement->standing == STANDING_MIGRATING && statement->scope == SCOPE_SCHEMA)
 	{
 		pstmt = copyObject(pstmt);
 		end_concurrency(pstmt->utilityStmt);
 	}
+
+	/* Nor may the migration end between those of building a unique index. */
+	if (statement != NULL && statement->standing == STANDING_MIGRATING && statement->scope == SCOPE_SCHEMA &&
+		IsA(statement->tree, IndexStmt) && ((IndexStmt *) statement->tree)->concurrent)
+		held = LockAcquire(&options_lock, ExclusiveLock, true, false) != LOCKACQUIRE_NOT_AVAIL;
 
 	if (statement != NULL)
 	{
@@ -258,6 +276,8 @@ process_utility(PlannedStmt *pstmt, const char *query, bool read_only_tree, Proc
 			MyXactFlags |= statement->hidden_flags;
 		else
 			outer->depth--;
+		if (held)
+			LockRelease(&options_lock, ExclusiveLock, true);
 	}
 	PG_END_TRY();
 
@@ -269,6 +289,7 @@ static void
 start_receiving(DestReceiver *self, int operation, TupleDesc desc)
 {
 	create_table_from_query(self, operation, desc);
+	current_statement->awaits_rows = true;
 	end_statement();
 }
 
@@ -295,7 +316,7 @@ check_writes(List *range_table, List *permissions, bool raise)
 		if (entry->rtekind != RTE_RELATION || entry->rellockmode != RowExclusiveLock)
 			continue;
 
-		if (is_repeated() && !is_table_from_query(current_statement->tree) &&
+		if ((replaying || (is_repeated() && !is_table_from_query(current_statement->tree))) &&
 			OidIsValid(GroupPublishedAs(entry->relid)))
 			migration_refuse(psprintf("It writes to table \"%s\" by the way, and would do so on every node.",
 									  get_rel_name(entry->relid)),

@@ -42,6 +42,9 @@
 #define MAX_NAP_MS		50
 #define NOTICE_MS		5000
 
+/* How retain._link_trouble() begins if the link is not at fault */
+#define BLOCKED			"it waits for"
+
 #define FINISH_HINT		"Run \"pg_retain migrate --finish\", or CALL retain.end_migration()."
 
 /* A node of the group; the first is this one */
@@ -236,7 +239,7 @@ catch_up_with(Member *from, TimestampTz until, bool patient)
 		{
 			if (polls % 10 == 0)
 				trouble = ask(to, psprintf("retain._link_trouble(%s)", from->slots));
-			if (patient && trouble == NULL)
+			if (patient && (trouble == NULL || strncmp(trouble, BLOCKED, strlen(BLOCKED)) == 0))
 				until = GetCurrentTimestamp() + timeout_us;
 
 			if (!keep_waiting(polls, until, to,
@@ -281,12 +284,12 @@ wait_for_null(int first, const char *expression, TimestampTz until)
  *
  * Until it has had the others' writes, this node can make some that collide with them.
  * So the queues have all that they will get after two passes.  The verdicts that empty
- * them are writes too.
+ * them are writes too.  pass_us is what a pass takes without lag.
  */
 static bool
-drain(void)
+drain(int64 pass_us)
 {
-	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DRAIN_MS);
+	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DRAIN_MS) + 8 * pass_us;
 	const char *queued = "retain._queue_trouble()";
 
 	return catch_up(until) && catch_up(until) && wait_for_null(0, queued, until) &&
@@ -354,8 +357,13 @@ begin_migration(volatile bool *fenced)
 	/* Do as much of the waiting as possible while all can write. */
 	while (catch_up(deadline) && wait_for_null(1, psprintf("retain._long_writer(%d)", RAISE_MS), deadline))
 	{
+		TimestampTz start = GetCurrentTimestamp();
+
+		if (!catch_up(deadline))
+			break;
+
 		*fenced = true;
-		if (raise_fences() && drain())
+		if (raise_fences() && drain(GetCurrentTimestamp() - start))
 		{
 			INJECTION_POINT("pg_retain-migration-drained", NULL);
 			if (set_migrating(&members[0], 0, members[0].number, 0))
@@ -395,12 +403,18 @@ end_migration(volatile bool *fenced)
 	int			number = 0;
 
 	close_migration(&members[0]);
-	connect_peers("A migration ends when every node has applied it.  Try again when that node is up.");
+	connect_peers("A migration ends when every node has applied it.  Try again when that node is up, "
+				  "or if it is gone for good, use \"pg_retain remove\".");
 
 	for (Member *member = members; member < members + nmembers; member++)
 	{
 		if (member->link != NULL)
 			close_migration(member);
+		if (pg_strtoint32(ask(member, "SELECT pg_catalog.count(*) FROM retain._links()")) >= nmembers)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("node \"%s\" subscribes to a node that this one does not", member->name),
+					errhint("End the migration from there."));
 		number = Max(number, member->migrating);
 	}
 	INJECTION_POINT("pg_retain-migration-closed", NULL);
@@ -418,6 +432,8 @@ end_migration(volatile bool *fenced)
 				errmsg("node %d, which was migrating, is no longer in the group", number),
 				errhint("Run \"pg_retain migrate --lift\" on each node."));
 
+	(void) ask(leader, "retain._drop_failed_indexes()");
+
 	/* An origin advances a moment before others can see the commit. */
 	for (int pass = 0; pass < 2; pass++)
 	{
@@ -430,8 +446,6 @@ end_migration(volatile bool *fenced)
 	}
 	INJECTION_POINT("pg_retain-migration-applied", NULL);
 	lift_fences(number);
-
-	(void) ask(leader, "retain._drop_failed_indexes()");
 }
 
 /* Run one of those two for a CALL. */

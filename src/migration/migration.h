@@ -82,6 +82,7 @@ typedef struct Statement
 	bool		dropped_permanent;
 	List	   *tables;			/* OIDs of those that it has affected */
 	List	   *values;			/* for the notice; see values.c */
+	bool		awaits_rows;	/* is the table of its query still empty? */
 	bool		lacked_primary_key; /* did the table of an ALTER TABLE? */
 	Oid			detached;		/* a partition that it takes from the group */
 } Statement;

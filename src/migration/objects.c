@@ -18,9 +18,14 @@
 #include "catalog/objectaccess.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_policy.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_publication.h"
+#include "catalog/pg_rewrite.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "migration.h"
 #include "nodes/makefuncs.h"
@@ -39,29 +44,40 @@ make_address(Oid classid, Oid objid, int subid)
 	return object;
 }
 
+/* Return the column with the table of an object that is part of one. */
+static AttrNumber
+table_column(Oid classid)
+{
+	return classid == TriggerRelationId ? Anum_pg_trigger_tgrelid :
+		classid == PolicyRelationId ? Anum_pg_policy_polrelid :
+		classid == RewriteRelationId ? Anum_pg_rewrite_ev_class : InvalidAttrNumber;
+}
+
 /* Return the schema that an object is in or is, if it has one and still exists. */
 static Oid
 schema_of(const ObjectAddress *object)
 {
 	Oid			classid = object->classId;
-	Oid			schema = InvalidOid;
+	AttrNumber	column = table_column(classid);
+	Oid			found = InvalidOid;
 	Relation	catalog;
 	HeapTuple	tuple;
 	bool		isnull;
 
 	if (classid == NamespaceRelationId)
 		return object->objectId;
-	if (!is_objectclass_supported(classid) || get_object_attnum_namespace(classid) == InvalidAttrNumber)
+	if (column == InvalidAttrNumber && is_objectclass_supported(classid))
+		column = get_object_attnum_namespace(classid);
+	if (column == InvalidAttrNumber)
 		return InvalidOid;
 
 	catalog = table_open(classid, AccessShareLock);
 	tuple = get_catalog_object_by_oid(catalog, get_object_attnum_oid(classid), object->objectId);
 	if (HeapTupleIsValid(tuple))
-		schema = DatumGetObjectId(heap_getattr(tuple, get_object_attnum_namespace(classid),
-											   RelationGetDescr(catalog), &isnull));
+		found = DatumGetObjectId(heap_getattr(tuple, column, RelationGetDescr(catalog), &isnull));
 	table_close(catalog, AccessShareLock);
 
-	return schema;
+	return table_column(classid) != InvalidAttrNumber ? get_rel_namespace(found) : found;
 }
 
 /* Other sessions' temporary objects, which CASCADE can reach, count as neither. */
@@ -251,13 +267,18 @@ objects_survey(Statement *statement, bool *temporary, bool *permanent)
 	*temporary = statement->dropped_temporary;
 	*permanent = statement->dropped_permanent;
 	foreach_ptr(ObjectAddress, object, changed)
-		note_kind(object, temporary, permanent);
+		note_kind(object->classId == AttrDefaultRelationId ? make_address(RelationRelationId, object->objectId, 0) : object,
+				  temporary, permanent);
 	foreach_ptr(ObjectAddress, object, objects_used_by(statement))
 		note_kind(object, temporary, &ignored);
 
 	/* No other node checks a function's body, or runs such a query. */
 	if (!IsA(tree, CreateFunctionStmt) && !is_table_from_query(tree))
 		*temporary |= (MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE) != 0;
+
+	/* Nothing depends on what USING or a partition's bound calls. */
+	if (IsA(tree, AlterTableStmt) || IsA(tree, CreateStmt))
+		*temporary |= strstr(nodeToString(tree), "(\"pg_temp") != NULL;
 
 	/* These make their own, and will do so on any node. */
 	if (IsA(tree, CreateExtensionStmt) || IsA(tree, AlterExtensionStmt) || IsA(tree, RefreshMatViewStmt))
@@ -282,7 +303,8 @@ is_in_use(Oid type)
 }
 
 /*
- * Does the statement change how the rows of tables that it has not locked are sent?
+ * Does the statement change how rows are sent, or which are valid, in tables that it has
+ * not locked?
  */
 bool
 objects_change_spelling(Statement *statement)
@@ -290,8 +312,14 @@ objects_change_spelling(Statement *statement)
 	Node	   *tree = statement->tree;
 
 	if ((IsA(tree, RenameStmt) && ((RenameStmt *) tree)->renameType == OBJECT_SCHEMA) ||
-		(IsA(tree, AlterEnumStmt) && ((AlterEnumStmt *) tree)->oldVal != NULL))
+		(IsA(tree, AlterEnumStmt) && ((AlterEnumStmt *) tree)->oldVal != NULL) || IsA(tree, AlterDomainStmt))
 		return true;
+
+	foreach_oid(function, IsA(tree, CreateFunctionStmt) ? objects_of_class(statement->created, ProcedureRelationId) : NIL)
+	{
+		if (objects_of_class(dependencies(ProcedureRelationId, function, true), ConstraintRelationId) != NIL)
+			return true;
+	}
 
 	/* A row type that gains or loses a column */
 	foreach_ptr(ObjectAddress, object, list_concat_copy(statement->created, statement->altered))

@@ -32,6 +32,7 @@
 #include "replication/resolution_peer.h"
 #include "replication/resolution_worker.h"
 #include "replication/retention_divergence.h"
+#include "replication/retention_note.h"
 #include "replication/worker_internal.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
@@ -59,17 +60,21 @@ static const struct
 {
 	{"array_nulls", ERROR},
 	{"backslash_quote", ERROR},
+	{"bytea_output", ERROR},
 	{"datestyle", ERROR},
 	{"default_table_access_method", LOG},
 	{"default_tablespace", LOG},
+	{"extra_float_digits", ERROR},
 	{"intervalstyle", ERROR},
 	{"lc_monetary", LOG},
+	{"quote_all_identifiers", ERROR},
 	{"row_security", ERROR},
 	{"search_path", ERROR},
 	{"standard_conforming_strings", ERROR},
 	{"timezone", ERROR},
 	{"timezone_abbreviations", ERROR},
 	{"transform_null_equals", ERROR},
+	{"xmlbinary", ERROR},
 	{"xmloption", ERROR},
 };
 
@@ -194,8 +199,12 @@ adapt(Node *tree, List *fields)
 		if (((IndexStmt *) tree)->idxname == NULL)
 			((IndexStmt *) tree)->idxname = find_field(fields, "index", false);
 	}
-	if (IsA(tree, DropStmt) && ((DropStmt *) tree)->removeType == OBJECT_INDEX)
+	if (IsA(tree, DropStmt) && find_field(fields, "tuning", false) != NULL)
 		((DropStmt *) tree)->missing_ok = true;
+
+	/* That takes temporary tables, which a worker may not make for another role. */
+	if (IsA(tree, RefreshMatViewStmt))
+		((RefreshMatViewStmt *) tree)->concurrent = false;
 
 	foreach_node(RoleSpec, role, needs_roles(tree))
 	{
@@ -245,11 +254,12 @@ execute_tuning(List *fields)
 	}
 	PG_CATCH();
 	{
-		int			code = geterrcode();
+		int			class = ERRCODE_TO_CATEGORY(geterrcode());
 		ErrorData  *error;
 
-		if (code != ERRCODE_UNDEFINED_TABLE && code != ERRCODE_UNDEFINED_OBJECT &&
-			code != ERRCODE_DUPLICATE_TABLE && code != ERRCODE_DUPLICATE_OBJECT)
+		/* What another try may get past must not cost the node its index. */
+		if (class != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION && class != ERRCODE_DATA_EXCEPTION &&
+			class != ERRCODE_DEPENDENT_PRIVILEGE_DESCRIPTORS_STILL_EXIST)
 			PG_RE_THROW();
 
 		MemoryContextSwitchTo(context);
@@ -284,6 +294,9 @@ replay_statement(List *fields)
 	TimestampTz transaction_time = GetCurrentTransactionStartTimestamp();
 	UserContext user;
 	int			level;
+
+	/* Should the first node be lost, this tells whether the others got equally far. */
+	RetentionSetNote(MySubscription->oid, InvalidOid, "statement", find_field(fields, "statement_time", true));
 
 	/* These hold rows, and need the tables to be as they were. */
 	collision_before_commit();

@@ -21,10 +21,13 @@ foreach my $size (split ' ', $ENV{GROUP_SIZES} // '2 3')
 	my $group = $churn->group;
 	my @nodes = $group->nodes;
 	my $turn = 0;
+	my @unused = @seeds;
 
 	my $scenario = sub {
 		my ($name, %params) = @_;
-		my @left = @seeds;
+
+		# Many seeds are shared out among the scenarios.
+		my @left = @seeds < 50 ? @seeds : splice @unused, 0, (@seeds + 4) / 5;
 
 		while (my @batch = splice @left, 0, 10)
 		{

@@ -12,7 +12,7 @@ use Test::More;
 my $group = Retain::Group->create(2);
 my ($one, $two) = $group->nodes;
 
-$group->on_all('CREATE ROLE app LOGIN; ALTER DATABASE postgres OWNER TO app');
+$group->on_all('CREATE ROLE nobody; CREATE ROLE app LOGIN; ALTER DATABASE postgres OWNER TO app');
 $group->form;
 
 sub migrates
@@ -49,6 +49,8 @@ ALTER TABLE t ADD at timestamptz DEFAULT now(), ADD port int DEFAULT current_set
   ADD born timestamptz DEFAULT 'now';
 ALTER TABLE t ADD code uuid NOT NULL DEFAULT gen_random_uuid() UNIQUE, ADD n bigint GENERATED ALWAYS AS IDENTITY;
 ALTER TABLE t ALTER v TYPE float8 USING v + random(), ALTER port DROP DEFAULT, ALTER app DROP DEFAULT;
+CREATE TABLE spelt AS SELECT 1 / 3::float8 AS f, '\x01'::bytea AS b;
+SET bytea_output = escape; ALTER TABLE spelt ALTER f TYPE text, ALTER b TYPE text;
 ALTER TABLE log ADD id serial PRIMARY KEY;
 UPDATE log SET line = line + id;
 CREATE TABLE dated (at timestamptz) PARTITION BY RANGE (at);
@@ -57,7 +59,9 @@ CREATE TEMP TABLE scratch AS SELECT random() AS r, 'a' COLLATE "C" AS c;
 CREATE TABLE copied WITH (fillfactor = 70) AS TABLE scratch;
 SELECT id, random() INTO selected FROM t;
 CREATE TABLE bare AS TABLE t WITH NO DATA;
+SET ROLE app;
 CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM t;
+CREATE UNIQUE INDEX ON total (count); REFRESH MATERIALIZED VIEW CONCURRENTLY total;
 SQL
 is($two->sql('SELECT count(DISTINCT code), (TABLE total), (SELECT count(*) FROM selected) FROM t'),
 	'202|202|202', 'each row has its own');
@@ -105,6 +109,7 @@ SQL
 $one->sql('CREATE INDEX mine ON t (v); CREATE INDEX ON keyed (b)');
 $two->sql('CREATE INDEX theirs ON t (at)');
 migrates(<<'SQL', 'indexes that only one node has');
+SET ROLE nobody; DROP INDEX IF EXISTS theirs; RESET ROLE;
 ALTER INDEX mine RENAME TO gone; DROP INDEX gone; CREATE INDEX theirs ON t (at);
 CREATE UNIQUE INDEX ON keyed (b); DROP INDEX keyed_b_idx;
 SQL

@@ -35,7 +35,8 @@ like($two->error($_), qr/on a node of a group outside a migration.*HINT:  Run it
   'CREATE UNIQUE INDEX CONCURRENTLY ON t (id, v)', 'DROP INDEX CONCURRENTLY only_once', 'SELECT 1 INTO n',
   'GRANT SELECT ON t TO app', "COMMENT ON TABLE t IS 'x'", 'ALTER VIEW v SET (security_barrier)', 'CREATE SCHEMA n',
   'DO $$BEGIN CREATE TYPE n AS (a int); END$$', 'ALTER TABLE parted DETACH PARTITION part',
-  'CREATE TEMP TABLE n (); DROP TABLE n, own', 'CREATE EXTENSION citext';
+  'CREATE TEMP TABLE n (); DROP TABLE n, own', 'CREATE EXTENSION citext',
+  'CREATE TEMP TABLE n (id int); CREATE POLICY p ON t USING (id IN (TABLE n))';
 like($two->error('TRUNCATE part'), qr/without the rest of its table/, 'TRUNCATE of a partition');
 like($two->error('EXPLAIN ANALYZE SELECT 1 INTO n'), qr/would create a relation/, 'EXPLAIN ANALYZE');
 like($two->error('SET ROLE app; SET pg_retain.local_ddl = on'), qr/permission denied/, 'the override is for superusers');
@@ -79,6 +80,10 @@ $one->sql('ALTER ROLE app NOSUPERUSER');
 refused('SET ROLE app; CREATE SCHEMA n', qr/role "app" lacks CREATE on the database/);
 
 refused('CREATE TEMP TABLE n (a int); CREATE TABLE n2 (LIKE n)', qr/both temporary objects and others/);
+refused('CREATE FUNCTION pg_temp.f(int) RETURNS int RETURN $1; ALTER TABLE excluded ALTER id TYPE int8 USING pg_temp.f(id)',
+	qr/both temporary objects and others/);
+refused('PREPARE p AS WITH d AS (DELETE FROM t RETURNING *) TABLE d; CREATE TABLE n AS EXECUTE p',
+	qr/prepared statement that writes/);
 refused('ALTER TABLE own SET LOGGED', qr/each node has its own rows/);
 refused('ALTER TABLE parted ATTACH PARTITION excluded FOR VALUES IN (1)', qr/each node has its own rows/);
 refused('ALTER TABLE part OWNER TO app; ALTER TABLE parted OWNER TO app; REVOKE INSERT ON parted FROM app',

@@ -67,6 +67,18 @@ $session->query_safe('CALL retain.end_migration()');
 $writer->quit;
 is($group->differences, '', 'writes on the migrating node keep their order with its DDL');
 
+# A transaction holds up the build of an index.
+$writer = $one->background_psql('postgres');
+$writer->query_safe("BEGIN; INSERT INTO moods VALUES (2, 'fine')");
+$one->sql('CALL retain.begin_migration()');
+$client = $one->in_background(-c => 'CREATE UNIQUE INDEX CONCURRENTLY ON moods (id, mood)');
+$one->wait_until('SELECT phase FROM pg_stat_progress_create_index', 'waiting for writers before build');
+like((run_program('migrate', $one, '--finish', '--timeout=100ms'))[1], qr/still open/, 'a migration outlasts its unique index');
+$writer->query_safe('COMMIT');
+$writer->quit;
+is(errors_of($client) . must_run('migrate', $one, '--finish') . $group->differences,
+	"Every node takes writes.\n", 'which every node gets');
+
 $writer = $two->background_psql('postgres');
 
 my $pid = $writer->query_safe('BEGIN; INSERT INTO t VALUES (2, 2); SELECT pg_backend_pid();');

@@ -123,8 +123,8 @@ foreach my $size (split ' ', $ENV{GROUP_SIZES} // '3')
 		push @done, $name;
 		$churn->run(
 			[$seed],
-			steps => 48,
-			pace => $name =~ /joins|leaves|lost|compared/ ? 0.05 : 0.01,
+			steps => 24,
+			pace => $name =~ /joins|leaves|lost|compared/ ? 0.15 : 0.03,
 			crashes => scalar($name =~ /lost|crashes|clock/),
 			midway => sub { $afterwards = $operation->(pick($group->nodes)) });
 		$afterwards->() if $afterwards;

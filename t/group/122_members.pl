@@ -92,19 +92,24 @@ is($one->sql('SELECT count(*) FROM t') . must_run('compare', $three), "10The nod
 like((run_program('join', new_node('j', 10), '--via', $one))[1], qr/at most 8 nodes/, 'a ninth is refused');
 
 # Two are lost together, and one of them was migrating.
-my ($leader, $other) = ($group->nodes)[ -2, -1 ];
+my ($behind, $leader, $other) = ($group->nodes)[ -3 .. -1 ];
 
 $leader->sql('CALL retain.begin_migration()');
+$group->link($leader, $behind)->stall;
+$leader->sql("CREATE FUNCTION f() RETURNS int RETURN 1");
+$group->link($leader, $_)->catch_up for grep { $_ != $leader && $_ != $behind } $group->nodes;
 $_->stop('immediate') for $leader, $other;
 like((run_program('remove', $leader->name, '--via', $one))[1], qr/name both nodes/, 'two lost nodes');
-$group->dismiss([ $leader, $other ]);
+like((run_program('remove', $leader->name, $other->name, '--via', $one))[1],
+	qr/node "g" lacks a part of the lost node's migration/, 'and one that they have left behind');
+$group->dismiss([ $behind, $leader, $other ], '--force');
 is($two->error('SET lock_timeout = 100; INSERT INTO log VALUES (5)'), '', 'go together, with their fence');
 
 $three->sql('INSERT INTO t VALUES (200, 200)');
 like($group->dismiss($three), qr/keeps its rows/, 'a node that is alive');
 is($three->sql('INSERT INTO t DEFAULT VALUES; SELECT (SELECT count(*) FROM pg_subscription), count(*) FROM pg_replication_slots WHERE database IS NOT NULL'),
 	'0|0', 'is on its own');
-is(traces(), join(' ', ('4|4|4') x 5), 'and the others keep nothing for it');
+is(traces(), join(' ', ('3|3|3') x 4), 'and the others keep nothing for it');
 is(must_run('compare', $one) . $one->sql('SELECT count(*), count(*) FILTER (WHERE id = 200) FROM t'),
 	"The nodes are equal.\n11|1", 'but its last write');
 

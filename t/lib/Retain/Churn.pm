@@ -25,13 +25,12 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Utils;
 use Retain::Group;
 
-our $conf = <<'CONF';
+my $conf = <<'CONF';
 log_statement = none
 deadlock_timeout = 50ms
 max_connections = 40
 max_replication_slots = 12
 max_wal_senders = 12
-conflict_retention_min_interval = 20ms
 conflict_retention_move_delay = 0
 wal_writer_delay = 20ms
 CONF
@@ -124,14 +123,14 @@ SQL
 sub create
 {
 	my ($class, $size, $prefix) = @_;
-	my $group = Retain::Group->create($size, prefix => $prefix, conf => $conf);
+	my $group = Retain::Group->create($size, prefix => $prefix, conf => $conf . ($size == 2 ? 'conflict_retention_min_interval = 10ms' : ''));
 	my $self = bless { group => $group, stream => 0, stamps => [], losers => [], all_losers => 0, ties => 0 }, $class;
 
 	($group->nodes)[0]->sql($schema);
 	$group->form;
 
 	$self->{vacuum} = PostgreSQL::Test::Utils::tempdir() . '/vacuum.sql';
-	append_to_file($self->{vacuum}, "VACUUM t \\watch 0.1\n");
+	append_to_file($self->{vacuum}, "VACUUM t \\watch 0.2\n");
 	return $self;
 }
 

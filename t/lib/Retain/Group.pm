@@ -218,7 +218,10 @@ sub release
 {
 	my ($self) = @_;
 
-	$_->release for $self->links;
+	foreach my $node ($self->nodes)
+	{
+		$node->sql(join ';', map { "ALTER SUBSCRIPTION $_->{name} ENABLE" } grep { ($_->nodes)[1] == $node } $self->links);
+	}
 	return;
 }
 
@@ -229,7 +232,10 @@ sub settle
 	# These commits also flush any asynchronous ones before them.  No node
 	# forwards changes, so one pass over the links is enough.
 	$self->release;
-	$_->catch_up for $self->links;
+	foreach my $node ($self->nodes)
+	{
+		Retain::Pair::catch_up(grep { ($_->nodes)[0] == $node } $self->links);
+	}
 	return;
 }
 

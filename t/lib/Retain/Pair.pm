@@ -300,9 +300,10 @@ sub wait_until_ready
 
 =pod
 
-=item $pair->catch_up()
+=item $pair->catch_up([pairs])
 
-Wait until what the publisher has written by now is applied.
+Wait until what the publisher has written by now is applied, also by those of its
+other pairs.
 
 =cut
 
@@ -318,12 +319,15 @@ sub _is_its_walsender
 
 sub catch_up
 {
-	my ($self) = @_;
+	my ($self, @others) = @_;
 	my $lsn = $self->{publisher}->sql('SELECT pg_current_wal_lsn()');
 
 	$self->{publisher}->wait_until(
-		"SELECT bool_or(replay_lsn >= '$lsn' AND state = 'streaming')
-		 FROM pg_stat_replication WHERE " . $self->_is_its_walsender);
+		'SELECT ' . join ' AND ',
+		map {
+			"(SELECT bool_or(replay_lsn >= '$lsn' AND state = 'streaming')
+			  FROM pg_stat_replication WHERE " . $_->_is_its_walsender . ')'
+		} $self, @others);
 	return;
 }
 
