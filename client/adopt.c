@@ -112,7 +112,7 @@ command_adopt(Node *node, Node *via)
 	if (via->number == 0)
 		via->number = node->number == 1 ? 2 : 1;
 	if (node->number == 0 || node->number == via->number)
-		node->number = node->last_number = group_next_number(&(Group) {1, {via}});
+		node->number = node->last_number = group_next_number(group_of(via));
 
 	if (is_new)
 		report_query(node,

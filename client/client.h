@@ -175,6 +175,7 @@ enum
 
 extern PGresult *group_links(Node *node, bool with_retired);
 extern Node *group_try_link(PGresult *links, int i, char **problem);
+extern Group *group_of(Node *node);
 extern void group_add(Group *group, Node *node);
 extern Group *group_open(Node *first, Node *newcomer);
 extern void group_require_links(Group *group, Node *newcomer);
@@ -190,6 +191,9 @@ extern char *floor_newer_sql(const Floor *floor);
 
 /* table.c */
 extern Table *table_describe(Group *group, const char *name);
+
+/* schema.c */
+extern void compare_schemas(Group *group);
 
 /* differences.c */
 extern int64 compare_table(Group *readers, Group *writers, Table *table, const Floor *floor, int64 *skipped);

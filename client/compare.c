@@ -193,6 +193,8 @@ compare_group(Group *group, bool repair)
 
 	require_alike(group);
 	readers = connect_again(group);
+	if (group->nodes[0]->number != 0)
+		compare_schemas(readers);
 	if (repair)
 		make_origins(group);
 

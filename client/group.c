@@ -47,6 +47,18 @@ group_try_link(PGresult *links, int i, char **problem)
 	return NULL;
 }
 
+/*
+ * For doing with one node what can be done with all.
+ */
+Group *
+group_of(Node *node)
+{
+	Group	   *group = pg_malloc0_object(Group);
+
+	group->nodes[group->size++] = node;
+	return group;
+}
+
 void
 group_add(Group *group, Node *node)
 {

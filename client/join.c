@@ -209,7 +209,7 @@ undo_later_rows(Node *reader, const Floor *floor)
 	appendPQExpBufferStr(sql, EXACT_TEXT "SET session_replication_role = replica;\n");
 	for (int i = 0; i < PQntuples(names); i++)
 	{
-		Table	   *table = table_describe(&(Group) {1, {reader}}, PQgetvalue(names, i, 0));
+		Table	   *table = table_describe(group_of(reader), PQgetvalue(names, i, 0));
 		char	   *rows = query_value(reader, psprintf("SELECT array_agg(%s) FROM %s WHERE %s",
 														table->row, table->from, floor_newer_sql(floor)));
 
@@ -237,7 +237,7 @@ copy_donor(void)
 	if (group->size > 1)
 	{
 		progress("waiting until node \"%s\" has all changes so far", donor->name);
-		floor = floor_establish(group, &(Group) {1, {donor}});
+		floor = floor_establish(group, group_of(donor));
 		reader = node_connect_again(donor, false);
 		snapshot = query_value(reader, EXACT_TEXT "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot()");
 		after = psprintf("%s%s", undo_later_rows(reader, floor), after);
@@ -270,7 +270,7 @@ follow_members(const char *floor)
 		link_wait(member, node);
 
 	/* The copied rows will have a time too, so none that is older may be left in a queue. */
-	floor_await(&(Group) {1, {node}}, floor_choose(&(Group) {1, {node}}));
+	floor_await(group_of(node), floor_choose(group_of(node)));
 }
 
 static void

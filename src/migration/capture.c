@@ -117,7 +117,7 @@ is_for_all(Statement *statement)
 		migration_refuse_outside(statement->tree);
 	if (statement->standing == STANDING_MIGRATING && temporary)
 		migration_refuse("It involves both temporary objects and others.",
-						 "The other nodes have only the others.");
+						 "Use temporary objects only in queries, or in statements of their own.");
 	if (statement->standing == STANDING_MIGRATING && is_table_from_query(statement->tree) &&
 		!statement->awaits_rows && !((CreateTableAsStmt *) statement->tree)->into->skipData)
 		migration_refuse("It fills the table from a prepared statement that writes.", "Give the query itself.");

@@ -39,14 +39,16 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/guc_tables.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 #include "utils/usercontext.h"
 
-/* Before the name of a column, in that of its value */
+/* Before the name of a column, and of a further setting, in that of its value */
 #define VALUE_PREFIX "value."
+#define SETTING_PREFIX "setting."
 
 bool		replaying = false;
 
@@ -148,6 +150,34 @@ add(List *fields, const char *name, const char *value)
 	return lappend(lappend(fields, pstrdup(name)), pstrdup(value));
 }
 
+static List *
+add_setting(List *fields, const char *name)
+{
+	return add(fields, psprintf(SETTING_PREFIX "%s", name), GetConfigOptionByName(name, NULL, false));
+}
+
+/* Add the application's own settings, and those that a function takes FROM CURRENT. */
+static List *
+add_further_settings(List *fields, Node *tree)
+{
+	int			count;
+	struct config_generic **all = get_guc_variables(&count);
+
+	for (int i = 0; i < count; i++)
+	{
+		if ((all[i]->flags & GUC_CUSTOM_PLACEHOLDER) && all[i]->source >= PGC_S_DATABASE)
+			fields = add_setting(fields, all[i]->name);
+	}
+
+	foreach_node(DefElem, option, IsA(tree, CreateFunctionStmt) ? ((CreateFunctionStmt *) tree)->options :
+				 IsA(tree, AlterFunctionStmt) ? ((AlterFunctionStmt *) tree)->actions : NIL)
+	{
+		if (strcmp(option->defname, "set") == 0 && castNode(VariableSetStmt, option->arg)->kind == VAR_SET_CURRENT)
+			fields = add_setting(fields, ((VariableSetStmt *) option->arg)->name);
+	}
+	return fields;
+}
+
 void
 replay_send(Statement *statement)
 {
@@ -166,6 +196,7 @@ replay_send(Statement *statement)
 
 	for (int i = 0; i < lengthof(settings); i++)
 		fields = add(fields, settings[i].name, GetConfigOption(settings[i].name, false, false));
+	fields = add_further_settings(fields, statement->tree);
 	foreach_node(DefElem, value, statement->values)
 		fields = add(fields, psprintf(VALUE_PREFIX "%s", value->defname), strVal(value->arg));
 
@@ -201,6 +232,12 @@ adapt(Node *tree, List *fields)
 	}
 	if (IsA(tree, DropStmt) && find_field(fields, "tuning", false) != NULL)
 		((DropStmt *) tree)->missing_ok = true;
+
+	/* It has made something there, so what has the name here is something else. */
+	if (IsA(tree, IndexStmt) && ((IndexStmt *) tree)->unique)
+		((IndexStmt *) tree)->if_not_exists = false;
+	else if (IsA(tree, CreateStmt))
+		((CreateStmt *) tree)->if_not_exists = false;
 
 	/* That takes temporary tables, which a worker may not make for another role. */
 	if (IsA(tree, RefreshMatViewStmt))
@@ -315,8 +352,12 @@ replay_statement(List *fields)
 		set(settings[i].name, find_field(fields, settings[i].name, true), PGC_USERSET, settings[i].elevel);
 	for (int i = 0; i + 1 < list_length(fields); i += 2)
 	{
-		if (strncmp(list_nth(fields, i), VALUE_PREFIX, strlen(VALUE_PREFIX)) == 0)
-			values_expect((char *) list_nth(fields, i) + strlen(VALUE_PREFIX), list_nth(fields, i + 1));
+		char	   *name = list_nth(fields, i);
+
+		if (strncmp(name, VALUE_PREFIX, strlen(VALUE_PREFIX)) == 0)
+			values_expect(name + strlen(VALUE_PREFIX), list_nth(fields, i + 1));
+		else if (strncmp(name, SETTING_PREFIX, strlen(SETTING_PREFIX)) == 0)
+			set(name + strlen(SETTING_PREFIX), list_nth(fields, i + 1), superuser() ? PGC_SUSET : PGC_USERSET, WARNING);
 	}
 
 	if (find_field(fields, "tuning", false) != NULL)

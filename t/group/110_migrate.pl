@@ -51,6 +51,8 @@ ALTER TABLE t ADD code uuid NOT NULL DEFAULT gen_random_uuid() UNIQUE, ADD n big
 ALTER TABLE t ALTER v TYPE float8 USING v + random(), ALTER port DROP DEFAULT, ALTER app DROP DEFAULT;
 CREATE TABLE spelt AS SELECT 1 / 3::float8 AS f, '\x01'::bytea AS b;
 SET bytea_output = escape; ALTER TABLE spelt ALTER f TYPE text, ALTER b TYPE text;
+SET work_mem = '7MB'; CREATE FUNCTION mem() RETURNS int SET work_mem FROM CURRENT RETURN 1;
+ALTER TABLE log ADD CHECK (current_setting('app.name') = 'shop'); ALTER TABLE log DROP CONSTRAINT log_check;
 ALTER TABLE log ADD id serial PRIMARY KEY;
 UPDATE log SET line = line + id;
 CREATE TABLE dated (at timestamptz) PARTITION BY RANGE (at);

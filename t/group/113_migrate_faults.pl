@@ -83,13 +83,13 @@ like($one->error('CALL retain.begin_migration()'), qr/error triggered/, 'a start
 $one->sql("SELECT injection_points_detach('pg_retain-migration-drained')");
 are_equal_and_writable('takes its fence away');
 
-$two->sql('SET pg_retain.local_ddl = on; CREATE TABLE clash ()');
+$two->sql('CREATE INDEX clash ON t (id)');
 like(
-	(run_program('migrate', $one, '--timeout=1s', qw(-- psql -Xc), 'CREATE TABLE clash (id int)'))[1],
+	(run_program('migrate', $one, '--timeout=1s', qw(-- psql -Xc), 'CREATE UNIQUE INDEX IF NOT EXISTS clash ON t (id)'))[1],
 	qr/node "b" cannot apply the changes of node "a": relation "clash" already exists.*--finish/s,
 	'a statement that fails on the other node');
 like((run_program('migrate', $one, '--', 'true'))[1], qr/has not been ended/, 'keeps the next migration out');
-$two->sql('SET pg_retain.local_ddl = on; DROP TABLE clash');
+$two->sql('DROP INDEX clash');
 must_run('migrate', $one, '--finish');
 are_equal_and_writable('until its cause is mended');
 

@@ -104,7 +104,9 @@ is($group->differences . $two->rows('(SELECT id, body FROM t WHERE id BETWEEN 10
 is($two->sql("SELECT string_agg(key ->> 'id', ',') FROM retain.conflicts WHERE conflict_type = 'repair' AND (key -> 'id')::int BETWEEN 10 AND 14"),
 	14, 'and are never touched');
 
-damage($two, 'ALTER TABLE t ADD extra int');
+damage($two, 'CREATE FUNCTION f() RETURNS int RETURN 1');
+like(compared($one), qr/^0\n.*warning: unlike node "a", node "b" has function public.f\(\)/, 'an object that only one has');
+damage($two, 'DROP FUNCTION f; ALTER TABLE t ADD extra int');
 like(compared($one), qr/^1\npublic.t: node "b" has other columns/, 'another schema');
 like(compared($one, '--repair'), qr/^2\n.*only rows can be repaired/s, 'cannot be repaired');
 damage($two, 'ALTER TABLE t DROP extra');

@@ -42,12 +42,13 @@ foreach my $kind (qw(backup backup_fs_cold))
 	$three->stop('immediate');
 	rmtree($three->data_dir);
 	PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . "/$kind", $three->data_dir);
-	chmod 0700, $three->data_dir;
+	chmod 0700, $three->data_dir or die "chmod: $!";
 	$three->start;
 
 	$three->wait_until("SELECT count(*) > 0 FROM retain.check() WHERE finding = 'may_differ'");
 	like(join(' ', run_program('status', $one)), qr/^1 .*may_differ/s, "$kind: it is reported");
 
+	like(scalar $group->migrate(''), qr/may have missed changes/, "$kind: no migration runs");
 	must_run('join', $three, '--via', $one);
 	must_run('compare', $one, '--repair');
 	is(($group->digests)[2], $expected, "$kind: it is repaired");
