@@ -96,7 +96,8 @@ typedef struct Node
 typedef struct Group
 {
 	int			size;
-	Node	   *nodes[MAX_NODES];	/* the first is the one that the user named */
+	Node	   *nodes[MAX_NODES];	/* the first is the one that the user
+									 * named */
 } Group;
 
 #define foreach_member(node, group) \
@@ -108,7 +109,8 @@ typedef struct Table
 {
 	char	   *name;
 	char	   *literal;		/* of the name */
-	char	   *from;			/* the name, with ONLY unless it is partitioned */
+	char	   *from;			/* the name, with ONLY unless it is
+								 * partitioned */
 	char	   *columns;		/* an array of their names */
 	char	   *key_columns;	/* likewise; all of them, if it has no key */
 	bool		keyed;
@@ -124,7 +126,8 @@ typedef struct Table
 typedef struct Floor
 {
 	char	   *time;			/* as a literal */
-	Group		pins;			/* connections that hold a snapshot from before it */
+	Group		pins;			/* connections that hold a snapshot from
+								 * before it */
 } Floor;
 
 extern Options options;

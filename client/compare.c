@@ -211,7 +211,10 @@ compare_group(Group *group, bool repair)
 	}
 	drop_origins();
 
-	/* A node that has lost its own rows has lost its place in their sequences. */
+	/*
+	 * A node that has lost its own rows has lost its place in their
+	 * sequences.
+	 */
 	for (int n = 1; repaired && n < group->size; n++)
 	{
 		if (group->nodes[n]->number != 0)

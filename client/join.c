@@ -269,7 +269,10 @@ follow_members(const char *floor)
 	foreach_member(member, group)
 		link_wait(member, node);
 
-	/* The copied rows will have a time too, so none that is older may be left in a queue. */
+	/*
+	 * The copied rows will have a time too, so none that is older may be left
+	 * in a queue.
+	 */
 	floor_await(group_of(node), floor_choose(group_of(node)));
 }
 
@@ -281,7 +284,10 @@ be_followed(void)
 
 	foreach_member(member, group)
 	{
-		/* After an earlier link it warns of missed changes, but there are none. */
+		/*
+		 * After an earlier link it warns of missed changes, but there are
+		 * none.
+		 */
 		execute(member, "SET client_min_messages = error");
 		link_create(node, member, "create_slot = false");
 	}

@@ -335,7 +335,10 @@ command_remove(void)
 	cut_links();
 	suspect = end_migration();
 
-	/* Without its link, the leaver's rows would lose to any change that is on its way. */
+	/*
+	 * Without its link, the leaver's rows would lose to any change that is on
+	 * its way.
+	 */
 	if ((rank_survivors() || suspect) && survivors.size > 1)
 	{
 		progress("repairing the others from %s", node_label(survivors.nodes[0]));
@@ -355,7 +358,7 @@ command_remove(void)
 
 	for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
 		printf("Node \"%s\" has left the group.  %s\n", cell->val,
-		   leaver ? "It keeps its rows, and what is written to it now stays there." :
-		   "Should it come back, let nobody write to it.");
+			   leaver ? "It keeps its rows, and what is written to it now stays there." :
+			   "Should it come back, let nobody write to it.");
 	return 0;
 }

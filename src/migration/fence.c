@@ -216,7 +216,9 @@ connect_peers(const char *detail)
 
 		if (nmembers == lengthof(members))
 			elog(ERROR, "a group has at most %d nodes", GROUP_MAX_NODES);
-		*member = (Member) {link, PublisherConnect(link, ERROR, detail)};
+		memset(member, 0, sizeof(Member));
+		member->link = link;
+		member->conn = PublisherConnect(link, ERROR, detail);
 		nmembers++;
 		describe(member);
 	}
@@ -477,7 +479,7 @@ call(FunctionCallInfo fcinfo, const char *name, void (*action) (volatile bool *f
 
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	context = CurrentMemoryContext;
-	members[0] = (Member) {0};
+	memset(&members[0], 0, sizeof(Member));
 	nmembers = 1;
 
 	PG_TRY();

@@ -147,7 +147,7 @@ need_extension(StringInfo questions, Node *tree, Oid extension)
 		return;
 
 	need(questions, versioned ? "extension" : "default extension", name,
-				TextDatumGetCString(SysCacheGetAttrNotNull(EXTENSIONOID, tuple, Anum_pg_extension_extversion)));
+		 TextDatumGetCString(SysCacheGetAttrNotNull(EXTENSIONOID, tuple, Anum_pg_extension_extversion)));
 }
 
 /* A relation can also be in one because it was moved on this node alone. */

@@ -233,13 +233,19 @@ adapt(Node *tree, List *fields)
 	if (IsA(tree, DropStmt) && find_field(fields, "tuning", false) != NULL)
 		((DropStmt *) tree)->missing_ok = true;
 
-	/* It has made something there, so what has the name here is something else. */
+	/*
+	 * It has made something there, so what has the name here is something
+	 * else.
+	 */
 	if (IsA(tree, IndexStmt) && ((IndexStmt *) tree)->unique)
 		((IndexStmt *) tree)->if_not_exists = false;
 	else if (IsA(tree, CreateStmt))
 		((CreateStmt *) tree)->if_not_exists = false;
 
-	/* That takes temporary tables, which a worker may not make for another role. */
+	/*
+	 * That takes temporary tables, which a worker may not make for another
+	 * role.
+	 */
 	if (IsA(tree, RefreshMatViewStmt))
 		((RefreshMatViewStmt *) tree)->concurrent = false;
 
@@ -332,7 +338,10 @@ replay_statement(List *fields)
 	UserContext user;
 	int			level;
 
-	/* Should the first node be lost, this tells whether the others got equally far. */
+	/*
+	 * Should the first node be lost, this tells whether the others got
+	 * equally far.
+	 */
 	RetentionSetNote(MySubscription->oid, InvalidOid, "statement", find_field(fields, "statement_time", true));
 
 	/* These hold rows, and need the tables to be as they were. */

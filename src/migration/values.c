@@ -88,15 +88,15 @@ to_text(Oid type, Datum value, bool isnull)
 
 /* A domain's constraints have been checked where they had to be. */
 static Datum
-from_text(Oid type, int32 typmod, char *text, bool *isnull)
+from_text(Oid type, int32 typmod, char *string, bool *isnull)
 {
 	Oid			input;
 	Oid			parameter;
 
-	if ((*isnull = (text[0] != MARK_VALUE)))
+	if ((*isnull = (string[0] != MARK_VALUE)))
 		return (Datum) 0;
 	getTypeInputInfo(getBaseTypeAndTypmod(type, &typmod), &input, &parameter);
-	return OidInputFunctionCall(input, text + 1, parameter, typmod);
+	return OidInputFunctionCall(input, string + 1, parameter, typmod);
 }
 
 /*
