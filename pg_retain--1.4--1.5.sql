@@ -149,7 +149,7 @@ RETURN CASE
   WHEN NOT EXISTS (SELECT FROM pg_settings WHERE name = 'pg_retain.local_ddl')
     THEN 'does not have pg_retain in "shared_preload_libraries"'
   WHEN (SELECT joining FROM retain.node) THEN 'has not finished joining'
-  WHEN EXISTS (SELECT FROM retain.divergences JOIN retain._links() USING (subname) WHERE relid IS NULL)
+  WHEN EXISTS (SELECT FROM retain._links(), retain._divergences(subid) WHERE relid IS NULL)
     THEN 'may have missed changes; see "pg_retain compare"'
   WHEN (SELECT count(*) FROM retain._links()) <> peers THEN 'does not subscribe to every other node'
   ELSE (SELECT format('has disabled subscription "%s"', subname) FROM retain._links() WHERE NOT enabled LIMIT 1)
