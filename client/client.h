@@ -238,6 +238,7 @@ extern int	command_migrate(void);
 extern bool mend_links(Node *node, Group *others);
 extern int	command_remove(void);
 extern int	command_compare(void);
+extern void repair_from_queues(Group *group, SimpleStringListCell *links);
 extern bool compare_group(Group *group, bool repair);
 extern int	command_status(void);
 

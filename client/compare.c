@@ -18,8 +18,10 @@
 
 #define REPAIR_ORIGIN	"'retain_repair'"
 
+/* A record that a table may differ goes with a comparison, so that table must be in it. */
 #define TABLES \
-	"SELECT format('%%I.%%I', nspname, relname) FROM pg_subscription_rel JOIN " SUBSCRIPTIONS " ON s.oid = srsubid" \
+	"SELECT format('%%I.%%I', nspname, relname) FROM " SUBSCRIPTIONS " CROSS JOIN LATERAL" \
+	" (SELECT srrelid FROM pg_subscription_rel WHERE srsubid = s.oid UNION SELECT relid FROM retain._divergences(s.oid)) r" \
 	" JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE " RESOLVES \
 	" AND (%s OR '" PUBLICATION "' = ANY (subpublications))"
 
@@ -137,7 +139,7 @@ drop_origins(void)
 	Group	   *writers = repairing;
 
 	repairing = NULL;
-	for (int n = 1; writers != NULL && n < writers->size; n++)
+	for (int n = 0; writers != NULL && n < writers->size; n++)
 		execute(writers->nodes[n],
 				"SELECT pg_replication_origin_session_reset() WHERE pg_replication_origin_session_is_setup();"
 				" SELECT pg_replication_origin_drop(roname) FROM pg_replication_origin WHERE roname = " REPAIR_ORIGIN);
@@ -153,12 +155,12 @@ undo(void)
 
 /* The apply workers go by the origin too, so it must be there before the floor. */
 static void
-make_origins(Group *group)
+make_origins(Group *group, int from)
 {
 	repairing = connect_again(group);
 	atexit(undo);
 
-	for (int n = 1; n < group->size; n++)
+	for (int n = from; n < group->size; n++)
 	{
 		execute(repairing->nodes[n], "SELECT pg_replication_origin_create(" REPAIR_ORIGIN ")"
 				" WHERE pg_replication_origin_oid(" REPAIR_ORIGIN ") IS NULL");
@@ -182,6 +184,24 @@ require_alike(Group *group)
 }
 
 /*
+ * Have the first node store what it can of the rows that wait in the queues of these
+ * links.  By now the others' verdicts may have made room for them.
+ */
+void
+repair_from_queues(Group *group, SimpleStringListCell *links)
+{
+	Floor	   *floor;
+
+	make_origins(group_of(group->nodes[0]), 0);
+	floor = floor_establish(group, group);
+	for (SimpleStringListCell *link = links; link != NULL; link = link->next)
+		execute(repairing->nodes[0], psprintf("SELECT retain._repair_from_queue(s.oid, %s) FROM " SUBSCRIPTIONS " WHERE subname = %s",
+											  floor->time, literal(group->nodes[0], link->val)));
+	floor_release(floor);
+	drop_origins();
+}
+
+/*
  * Return whether the nodes are equal; with "repair", after making them match the first.
  */
 bool
@@ -196,7 +216,7 @@ compare_group(Group *group, bool repair)
 	if (group->nodes[0]->number != 0)
 		compare_schemas(readers);
 	if (repair)
-		make_origins(group);
+		make_origins(group, 1);
 
 	for (int pass = 1; different < 0 || (different > 0 && repair); pass++)
 	{

@@ -274,6 +274,12 @@ follow_members(const char *floor)
 	 * in a queue.
 	 */
 	floor_await(group_of(node), floor_choose(group_of(node)));
+
+	/* Should a member's clock ever go back that far, its writes must not be discarded. */
+	if (floor != NULL)
+		floor_await(group_of(node), floor);
+	foreach_member(member, group)
+		execute(node, psprintf("SELECT retain._set_floor(%s, '-infinity')", literal(node, link_name(member))));
 }
 
 static void

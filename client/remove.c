@@ -67,6 +67,37 @@ find_links(Node *node)
 	return names.head;
 }
 
+/* All else would go wrong if we did not know the whole group, or took a live node for lost. */
+static void
+check_links(Node *node)
+{
+	PGresult   *links = group_links(node, true);
+
+	for (int i = 0; i < PQntuples(links); i++)
+	{
+		char	   *name = PQgetvalue(links, i, LINK_NAME);
+		bool		known = PQgetisnull(links, i, LINK_PEER);
+
+		foreach_member(other, &survivors)
+			known = known || strcmp(PQgetvalue(links, i, LINK_PEER), node_identity(other)) == 0;
+
+		if (!leads_to_leaver(links, i) && PQgetisnull(links, i, LINK_SLOT))
+			pg_fatal("the removal of the node of subscription \"%s\" has not been finished; name that node too", name);
+		if (!leads_to_leaver(links, i) && !known)
+			pg_fatal("%s lacks a link to the node of subscription \"%s\"; use %s for --via",
+					 node_label(survivors.nodes[0]), name, node_label(node));
+
+		if (leads_to_leaver(links, i) && leaver == NULL && !options.force &&
+			query_value(node, psprintf("SELECT 1 FROM pg_stat_subscription JOIN " SUBSCRIPTIONS " ON s.oid = subid"
+									   " WHERE s.subname = %s AND received_lsn IS NOT NULL", literal(node, name))) != NULL)
+		{
+			pg_log_error("could not reach the node of subscription \"%s\", but %s is connected to it", name, node_label(node));
+			pg_log_error_hint("If it has just been lost, try again after \"wal_receiver_timeout\", or use --force.");
+			exit(1);
+		}
+	}
+}
+
 /* The links of an adopted pair have names of their own, so ask all who can answer. */
 static void
 find_nodes(Node *via)
@@ -109,6 +140,8 @@ find_nodes(Node *via)
 			exit(1);
 		}
 	}
+	foreach_member(node, &survivors)
+		check_links(node);
 }
 
 static void
@@ -268,49 +301,92 @@ end_migration(void)
 	return number != 0 && leader == NULL;
 }
 
-/*
- * Put the survivor first that has most of the leaver's changes.  Returns false if they all
- * have the same.
- */
-static bool
-rank_survivors(void)
+/* What a survivor has of those who leave */
+typedef struct Standing
 {
+	Node	   *node;
+	uint64		position;		/* 0 once its links are dropped */
+	bool		queued;
+	bool		link_in_doubt;	/* it has a record that would go with a link */
+	bool		in_doubt;		/* it has any, but from a migration that we ended */
+} Standing;
+
+static Standing
+get_standing(Node *node)
+{
+	Standing	standing = {node};
+
+	for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+	{
+		PGresult   *result =
+			query(node, psprintf("SELECT coalesce(pg_replication_origin_progress('pg_' || s.oid, true), '0/0') - '0/0',"
+								 " s.oid IN (SELECT subid FROM retain._queued()), EXISTS (SELECT FROM retain._divergences(s.oid))"
+								 " FROM " SUBSCRIPTIONS " WHERE subname = %s", literal(node, link->val)));
+
+		standing.position += strtou64(PQgetvalue(result, 0, 0), NULL, 10) + 1;
+		standing.queued |= strcmp(PQgetvalue(result, 0, 1), "t") == 0;
+		standing.link_in_doubt |= strcmp(PQgetvalue(result, 0, 2), "t") == 0;
+	}
+	standing.in_doubt = query_value(node, "SELECT 1 FROM " SUBSCRIPTIONS " CROSS JOIN retain._divergences(s.oid)"
+									" WHERE " RESOLVES " AND cause <> 'fence_lifted' LIMIT 1") != NULL;
+	return standing;
+}
+
+/*
+ * Make the survivors equal, unless they must be so already.  The model is the one that has
+ * most of the leaver's changes, among those whose rows are not in doubt.
+ */
+static void
+level_survivors(bool differ)
+{
+	Standing	best = {0};
 	uint64		furthest = 0;
-	bool		differ = options.leavers.head->next != NULL;
+
+	foreach_member(node, &survivors)
+	{
+		Standing	its = get_standing(node);
+
+		/* Links are dropped only when the survivors are equal. */
+		differ = differ || its.queued || its.link_in_doubt ||
+			(furthest != 0 && its.position != 0 && its.position != furthest);
+		furthest = Max(furthest, its.position);
+		if (best.node == NULL || (best.in_doubt != its.in_doubt ? best.in_doubt : its.position > best.position))
+			best = its;
+	}
+
+	differ = differ && survivors.size > 1;
+	if (differ && (best.in_doubt || best.position < furthest) && !options.force)
+	{
+		pg_log_error("the nodes that stay need a repair, but the rows of the one that got furthest are in doubt");
+		pg_log_error_hint("See \"pg_retain status\".  Use retain.confirm_equal() on the node that is right, or --force to repair from %s.",
+						  node_label(best.node));
+		exit(1);
+	}
 
 	for (int n = 0; n < survivors.size; n++)
 	{
-		Node	   *node = survivors.nodes[n];
-		uint64		position = 0;
-
-		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
-		{
-			PGresult   *result =
-				query(node, psprintf("SELECT coalesce(pg_replication_origin_progress('pg_' || s.oid, true), '0/0') - '0/0',"
-									 " s.oid IN (SELECT subid FROM retain._queued()) FROM " SUBSCRIPTIONS " WHERE subname = %s",
-									 literal(node, link->val)));
-
-			position += strtou64(PQgetvalue(result, 0, 0), NULL, 10) + 1;
-			differ = differ || strcmp(PQgetvalue(result, 0, 1), "t") == 0;
-		}
-
-		/* Links are dropped only when the survivors are equal. */
-		differ = differ || (furthest != 0 && position != 0 && position != furthest);
-		if (position > furthest)
-		{
-			furthest = position;
+		if (survivors.nodes[n] == best.node)
 			survivors.nodes[n] = survivors.nodes[0];
-			survivors.nodes[0] = node;
-		}
 	}
-	return differ;
+	survivors.nodes[0] = best.node;
+
+	if (best.queued)
+		repair_from_queues(&survivors, find_links(best.node));
+
+	/* Without its link, the leaver's rows would lose to any change that is on its way. */
+	if (differ)
+	{
+		progress("repairing the others from %s", node_label(best.node));
+		(void) compare_group(&survivors, true);
+	}
+	else
+		floor_await(&survivors, floor_choose(&survivors));
 }
 
 int
 command_remove(void)
 {
 	Node	   *via = node_connect(options.via);
-	bool		suspect;
 
 	node_require_current(via);
 	node_describe(via);
@@ -333,26 +409,13 @@ command_remove(void)
 		drain_leaver();
 	progress("cutting its links");
 	cut_links();
-	suspect = end_migration();
-
-	/*
-	 * Without its link, the leaver's rows would lose to any change that is on
-	 * its way.
-	 */
-	if ((rank_survivors() || suspect) && survivors.size > 1)
-	{
-		progress("repairing the others from %s", node_label(survivors.nodes[0]));
-		(void) compare_group(&survivors, true);
-	}
-	else
-		floor_await(&survivors, floor_choose(&survivors));
+	level_survivors(end_migration() || options.leavers.head->next != NULL);
 
 	foreach_member(node, &survivors)
 	{
 		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
-			execute(node, psprintf("SELECT retain._give_up_queue(s.oid, %s) FROM " SUBSCRIPTIONS " WHERE subname = %s;"
+			execute(node, psprintf("SELECT retain._give_up_queue(s.oid) FROM " SUBSCRIPTIONS " WHERE subname = %s;"
 								   " DROP SUBSCRIPTION %s; SELECT retain._forget_missed()",
-								   node == survivors.nodes[0] ? "true" : "false",
 								   literal(node, link->val), identifier(node, link->val)));
 	}
 

@@ -58,6 +58,9 @@ extern void queue_remove_table(Oid relid);
 extern void queue_note_state(void);
 
 /* queue_table.c */
+typedef void (*QueueVisitor) (const QueuedRow *row, Relation rel, TupleTableSlot *slot, EState *estate, void *arg);
+
+extern void queue_table_visit(Oid subid, QueueVisitor visitor, void *arg);
 extern bool queue_table_exists(void);
 extern List *queue_table_list(void);
 extern bool queue_table_has_older(Oid subid, TimestampTz time);

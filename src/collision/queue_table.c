@@ -12,7 +12,6 @@
  */
 #include "postgres.h"
 
-#include "../history/history.h"
 #include "../text_format.h"
 #include "access/htup_details.h"
 #include "access/table.h"
@@ -321,9 +320,14 @@ retain_queued(PG_FUNCTION_ARGS)
 }
 
 static void
-record_as_loser(QueueScan *queue)
+visit_row(QueueScan *queue, QueueVisitor visitor, void *arg)
 {
-	Relation	rel = try_table_open(DatumGetObjectId(queue->values[QUEUE_RELID]), AccessShareLock);
+	QueuedRow	row = {
+		.relid = DatumGetObjectId(queue->values[QUEUE_RELID]),
+		.subscribed_as = DatumGetObjectId(queue->values[QUEUE_SUBSCRIBED_AS]),
+		.xact.commit_time = DatumGetTimestampTz(queue->values[QUEUE_TIME]),
+	};
+	Relation	rel = try_table_open(row.relid, RowExclusiveLock);
 	EState	   *estate;
 	MemoryContext old;
 	UserContext user;
@@ -334,8 +338,7 @@ record_as_loser(QueueScan *queue)
 	estate = CreateExecutorState();
 	old = MemoryContextSwitchTo(estate->es_query_cxt);
 	SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
-	history_keep_row(HISTORY_COLLISION, rel, DatumGetObjectId(queue->values[QUEUE_SUBSCRIBED_AS]), NULL,
-					 columns_from_text(queue->values[QUEUE_COLUMNS], rel, estate));
+	visitor(&row, rel, columns_from_text(queue->values[QUEUE_COLUMNS], rel, estate), estate, arg);
 	RestoreUserContext(&user);
 	MemoryContextSwitchTo(old);
 
@@ -345,8 +348,24 @@ record_as_loser(QueueScan *queue)
 }
 
 /*
- * retain._give_up_queue(subid, record): the subscription's node is gone, so its rows can
- * get no verdict.  They lose.
+ * Call a function for each row of a subscription that has no worker, as its table's owner.
+ */
+void
+queue_table_visit(Oid subid, QueueVisitor visitor, void *arg)
+{
+	QueueScan	queue;
+
+	begin_scan(&queue, AccessShareLock, NULL);
+	while (next_row(&queue))
+	{
+		if (DatumGetObjectId(queue.values[QUEUE_SUBID]) == subid)
+			visit_row(&queue, visitor, arg);
+	}
+	end_scan(&queue);
+}
+
+/*
+ * retain._give_up_queue(subid): a repair has dealt with the rows of a node that is gone.
  */
 Datum
 retain_give_up_queue(PG_FUNCTION_ARGS)
@@ -356,11 +375,8 @@ retain_give_up_queue(PG_FUNCTION_ARGS)
 	begin_scan(&queue, RowExclusiveLock, NULL);
 	while (next_row(&queue))
 	{
-		if (DatumGetObjectId(queue.values[QUEUE_SUBID]) != PG_GETARG_OID(0))
-			continue;
-		if (PG_GETARG_BOOL(1))
-			record_as_loser(&queue);
-		local_table_delete_current(queue.scan);
+		if (DatumGetObjectId(queue.values[QUEUE_SUBID]) == PG_GETARG_OID(0))
+			local_table_delete_current(queue.scan);
 	}
 	end_scan(&queue);
 	RetentionSetNote(PG_GETARG_OID(0), InvalidOid, RESOLUTION_QUEUE_NOTE, NULL);

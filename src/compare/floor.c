@@ -104,12 +104,13 @@ retain_lacks(PG_FUNCTION_ARGS)
 
 /*
  * retain._set_floor(subname, floor), for a subscription that has yet to be enabled.
+ * -infinity removes it.
  */
 Datum
 retain_set_floor(PG_FUNCTION_ARGS)
 {
 	RetentionSetNote(get_subscription_oid(NameStr(*PG_GETARG_NAME(0)), false), InvalidOid, RESOLUTION_FLOOR_NOTE,
-					 psprintf(INT64_FORMAT, PG_GETARG_TIMESTAMPTZ(1)));
+					 TIMESTAMP_IS_NOBEGIN(PG_GETARG_TIMESTAMPTZ(1)) ? NULL : psprintf(INT64_FORMAT, PG_GETARG_TIMESTAMPTZ(1)));
 	PG_RETURN_VOID();
 }
 

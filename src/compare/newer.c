@@ -70,6 +70,11 @@ index_has_newer(Relation rel, Relation index, IndexInfo *info, TupleTableSlot *s
 	bool		found = false;
 
 	GetPerTupleExprContext(estate)->ecxt_scantuple = slot;
+	if (info->ii_PredicateState == NULL)
+		info->ii_PredicateState = ExecPrepareQual(info->ii_Predicate, estate);
+	if (!ExecQual(info->ii_PredicateState, GetPerTupleExprContext(estate)))
+		return false;
+
 	FormIndexDatum(info, slot, estate, values, nulls);
 	for (int i = 0; i < nkeys; i++)
 	{

@@ -13,7 +13,9 @@
  */
 #include "postgres.h"
 
+#include "../collision/collision.h"
 #include "../history/history.h"
+#include "access/genam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
@@ -24,6 +26,7 @@
 #include "replication/logicalrelation.h"
 #include "replication/origin.h"
 #include "replication/resolution_origin.h"
+#include "replication/retention_tombstone.h"
 #include "rewrite/rewriteHandler.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
@@ -32,7 +35,8 @@
 
 typedef struct Repair
 {
-	GivenRows  *given;
+	GivenRows  *given;			/* NULL if the row is whole */
+	Oid			subscribed_as;
 	EState	   *estate;
 	TimestampTz floor;
 	ResultRelInfo *leaf;
@@ -48,6 +52,7 @@ typedef enum Attempt
 } Attempt;
 
 PG_FUNCTION_INFO_V1(retain_repair);
+PG_FUNCTION_INFO_V1(retain_repair_from_queue);
 
 static bool
 lock_present_row(Repair *repair, TupleTableSlot *present)
@@ -73,7 +78,7 @@ complete_row(Repair *repair, TupleTableSlot *present)
 		Form_pg_attribute att = TupleDescAttr(desc, i);
 		Expr	   *expr;
 
-		if (att->attisdropped || att->attgenerated ||
+		if (att->attisdropped || att->attgenerated || repair->given == NULL ||
 			list_member_int(repair->given->attnums,
 							get_attnum(RelationGetRelid(repair->given->root), NameStr(att->attname))))
 			continue;
@@ -97,6 +102,7 @@ store_row(Repair *repair, TupleTableSlot *present)
 	Relation	rel = repair->leaf->ri_RelationDesc;
 	TupleTableSlot *row = complete_row(repair, present);
 	TU_UpdateIndexes indexes = TU_All;
+	List	   *deferred = NIL;
 
 	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
 	{
@@ -112,8 +118,22 @@ store_row(Repair *repair, TupleTableSlot *present)
 		simple_table_tuple_insert(rel, row);
 
 	if (indexes != TU_None && repair->leaf->ri_NumIndices > 0)
-		(void) ExecInsertIndexTuples(repair->leaf, row, repair->estate, false, false, NULL, NIL,
-									 indexes == TU_Summarizing);
+		deferred = ExecInsertIndexTuples(repair->leaf, row, repair->estate, false, false, NULL, NIL,
+										 indexes == TU_Summarizing);
+
+	/* No trigger will check the deferrable constraints. */
+	for (int i = 0; i < repair->leaf->ri_NumIndices; i++)
+	{
+		Relation	index = repair->leaf->ri_IndexRelationDescs[i];
+		ItemPointerData other;
+
+		if (list_member_oid(deferred, RelationGetRelid(index)) &&
+			ExecFindIndexConflict(rel, index, repair->leaf->ri_IndexRelationInfo[i], row, repair->estate,
+								  &row->tts_tid, &other))
+			ereport(ERROR,
+					errcode(ERRCODE_UNIQUE_VIOLATION),
+					errmsg("row violates constraint \"%s\"", RelationGetRelationName(index)));
+	}
 }
 
 /* Returns false if there turns out to be nothing to do. */
@@ -132,7 +152,7 @@ write_row(Repair *repair, bool keep)
 
 	wanted = wanted && !newer_write_exists(repair->leaf, repair->row, repair->estate, repair->floor);
 	if (wanted)
-		history_keep_row(HISTORY_REPAIR, rel, RelationGetRelid(repair->given->root),
+		history_keep_row(HISTORY_REPAIR, rel, repair->subscribed_as,
 						 found ? present : NULL, keep ? repair->row : NULL);
 
 	ExecDropSingleTupleTableSlot(present);
@@ -177,6 +197,15 @@ attempt(Repair *repair, bool keep)
 	return result;
 }
 
+static void
+stamp_with(TimestampTz floor)
+{
+	PreventCommandIfReadOnly("a repair");
+	if (replorigin_session_origin != replorigin_by_name(RESOLUTION_REPAIR_ORIGIN, false))
+		elog(ERROR, "a repair needs the replication origin \"%s\"", RESOLUTION_REPAIR_ORIGIN);
+	replorigin_session_origin_timestamp = floor;
+}
+
 /*
  * retain._repair(table, columns, rows, floor, keep, places): store these rows, or delete
  * those with these keys or, without a key, at these places.
@@ -191,11 +220,8 @@ retain_repair(PG_FUNCTION_ARGS)
 	Datum	   *places;
 	int			nplaces;
 
-	PreventCommandIfReadOnly("retain._repair()");
-	if (replorigin_session_origin != replorigin_by_name(RESOLUTION_REPAIR_ORIGIN, false))
-		elog(ERROR, "a repair needs the replication origin \"%s\"", RESOLUTION_REPAIR_ORIGIN);
-	replorigin_session_origin_timestamp = repair.floor;
-
+	stamp_with(repair.floor);
+	repair.subscribed_as = PG_GETARG_OID(0);
 	repair.given = given_open(PG_GETARG_OID(0), PG_GETARG_ARRAYTYPE_P(1), PG_GETARG_ARRAYTYPE_P(2), RowExclusiveLock);
 	repair.estate = repair.given->state->ps.state;
 	deconstruct_array_builtin(PG_GETARG_ARRAYTYPE_P(5), TIDOID, &places, NULL, &nplaces);
@@ -208,6 +234,59 @@ retain_repair(PG_FUNCTION_ARGS)
 			(void) attempt(&repair, false);
 	}
 	given_close(repair.given);
+
+	PG_RETURN_VOID();
+}
+
+/* The delete may be old enough to have left the table for the store. */
+static bool
+was_deleted_later(Repair *repair, Oid subid)
+{
+	TombstoneLookup lookup = {.rel = repair->leaf->ri_RelationDesc,.subid = subid,.searchslot = repair->row};
+	bool		deleted = false;
+
+	lookup.key = index_open(GetRelationIdentityOrPK(lookup.rel), AccessShareLock);
+	(void) LookupTombstones(&lookup);
+	foreach_ptr(Tombstone, tombstone, lookup.found)
+		deleted = deleted || tombstone->deleter.ts > repair->floor;
+	index_close(lookup.key, NoLock);
+
+	return deleted;
+}
+
+static void
+store_queued_row(const QueuedRow *row, Relation rel, TupleTableSlot *slot, EState *estate, void *subid)
+{
+	bool		keyed = OidIsValid(GetRelationIdentityOrPK(rel));
+	Repair		repair = {
+		.subscribed_as = row->subscribed_as,
+		.estate = estate,
+		.floor = keyed ? row->xact.commit_time : replorigin_session_origin_timestamp,
+		.leaf = makeNode(ResultRelInfo),
+		.row = slot,
+	};
+
+	estate->es_snapshot = GetActiveSnapshot();
+	InitResultRelInfo(repair.leaf, rel, 0, NULL, 0);
+	ExecOpenIndices(repair.leaf, false);
+
+	if ((keyed && was_deleted_later(&repair, *(Oid *) subid)) || attempt(&repair, true) != ATTEMPT_DONE)
+		history_keep_row(HISTORY_COLLISION, rel, row->subscribed_as, NULL, slot);
+
+	ExecCloseIndices(repair.leaf);
+}
+
+/*
+ * retain._repair_from_queue(subid, floor): the subscription's node is gone, so its queued
+ * rows can get no verdict.  Store those that fit by now.  The others lose.
+ */
+Datum
+retain_repair_from_queue(PG_FUNCTION_ARGS)
+{
+	Oid			subid = PG_GETARG_OID(0);
+
+	stamp_with(PG_GETARG_TIMESTAMPTZ(1));
+	queue_table_visit(subid, store_queued_row, &subid);
 
 	PG_RETURN_VOID();
 }

@@ -18,6 +18,7 @@ CREATE TABLE "o'dd" ("a b" text, at timestamptz, v float8[], PRIMARY KEY ("a b",
 CREATE TABLE part (v float8[], at timestamptz NOT NULL, "a b" text NOT NULL);
 ALTER TABLE "o'dd" ATTACH PARTITION part DEFAULT;
 CREATE TABLE log (id int, doc json);
+CREATE TABLE seat (id int PRIMARY KEY, place int UNIQUE DEFERRABLE);
 INSERT INTO t OVERRIDING SYSTEM VALUE SELECT g, g, 'x' FROM generate_series(1, 2000) g;
 INSERT INTO "o'dd" VALUES ('x, "y"', '2020-01-01 00:00+00', '{0.1,NULL}');
 INSERT INTO log VALUES (1, '{}'), (1, '{}'), (2, NULL);
@@ -60,7 +61,7 @@ public.t (id)=(6): node "b" has another row
 public.t (id)=(7): node "b" has another row
 Differences from node "a": 7.
 TEXT
-like(compared($one, '--progress'), qr/comparing table 3 of 3, public.t/, 'progress');
+like(compared($one, '--progress'), qr/comparing table 4 of 4, public.t/, 'progress');
 isnt($two->sql('TABLE retain.divergences'), '', 'the errors stay');
 
 my @before = $group->digests;
@@ -104,6 +105,13 @@ is($group->differences . $two->rows('(SELECT id, body FROM t WHERE id BETWEEN 10
 is($two->sql("SELECT string_agg(key ->> 'id', ',') FROM retain.conflicts WHERE conflict_type = 'repair' AND (key -> 'id')::int BETWEEN 10 AND 14"),
 	14, 'and are never touched');
 
+$one->sql('INSERT INTO seat VALUES (1, 1), (2, 2)');
+$group->settle;
+damage($two, 'UPDATE seat SET place = 3 - place');
+must_run('compare', $one, '--repair');
+is($two->sql("SELECT count(*) FROM retain.conflicts WHERE relid = 'seat'::regclass AND remote_row IS NULL") . $two->rows('seat'),
+	'1(1,1) (2,2)', 'a row is emptied sooner than break a deferrable constraint');
+
 damage($two, 'CREATE FUNCTION f() RETURNS int RETURN 1');
 like(compared($one), qr/^0\n.*warning: unlike node "a", node "b" has function public.f\(\)/, 'an object that only one has');
 damage($two, 'DROP FUNCTION f; ALTER TABLE t ADD extra int');
@@ -131,5 +139,11 @@ amid(sub { $one->sql('DELETE FROM t WHERE id = 11'); $group->link($one, $two)->c
 	'--repair', '--peer', $two);
 is($two->rows('t'), '(1,1,10) (7,1,12)', "its node's own columns stay");
 is($two->sql("SELECT count(*) FROM retain.conflicts WHERE conflict_type = 'repair'"), 2, 'and no deleted row comes back');
+
+# A table that the subscriptions do not have yet
+$_->sql('CREATE TABLE late (id int PRIMARY KEY)') for $one, $two;
+$one->sql('ALTER PUBLICATION ' . $one->sql('SELECT pubname FROM pg_publication') . ' ADD TABLE late; INSERT INTO late VALUES (1)');
+$two->wait_until("SELECT count(*) > 0 FROM retain.divergences WHERE relid = 'late'::regclass");
+like(compared($one), qr/^1\npublic.late \(id\)=\(1\)/, 'is compared if it has a record');
 
 done_testing();
