@@ -275,7 +275,10 @@ follow_members(const char *floor)
 	 */
 	floor_await(group_of(node), floor_choose(group_of(node)));
 
-	/* Should a member's clock ever go back that far, its writes must not be discarded. */
+	/*
+	 * Should a member's clock ever go back that far, its writes must not be
+	 * discarded.
+	 */
 	if (floor != NULL)
 		floor_await(group_of(node), floor);
 	foreach_member(member, group)

@@ -21,6 +21,8 @@
 /* How long the leaver's writers wait for one that does not end */
 #define FENCE_MS 1000
 
+#define IS_GROUP_SLOT "slot_name ~ '^" LINK_PREFIX "[0-9a-f]{12}_[0-9a-f]{12}$'"
+
 static Group survivors;
 static Node *leaver;			/* NULL if it cannot be reached */
 static SimpleStringList leaver_ids;
@@ -105,6 +107,7 @@ find_nodes(Node *via)
 	PGresult   *links = group_links(via, true);
 	char	  **problems = pg_malloc0_array(char *, PQntuples(links) + 1);
 	const char *unknown;
+	int			leavers = 0;
 
 	group_add(&survivors, via);
 	for (int i = 0; i < PQntuples(links); i++)
@@ -142,6 +145,13 @@ find_nodes(Node *via)
 	}
 	foreach_member(node, &survivors)
 		check_links(node);
+
+	/* Perhaps none of them has a link to some node that reads their changes. */
+	for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
+		leavers++;
+	if (query_is_true(via, psprintf("SELECT count(*) > %d FROM pg_replication_slots WHERE database = current_database()"
+									" AND active AND " IS_GROUP_SLOT, survivors.size - 1 + leavers)))
+		pg_fatal("%s lacks a link to a node that subscribes to it; use another node for --via", node_label(via));
 }
 
 static void
@@ -186,7 +196,7 @@ static void
 drop_slots(Node *node, Group *users, const char *also)
 {
 	PGresult   *slots = query(node, psprintf("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
-											 " AND (slot_name ~ '^" LINK_PREFIX "[0-9a-f]{12}_[0-9a-f]{12}$' OR slot_name = ANY (%s))",
+											 " AND (" IS_GROUP_SLOT " OR slot_name = ANY (%s))",
 											 also));
 
 	for (int i = 0; i < PQntuples(slots); i++)
@@ -308,7 +318,8 @@ typedef struct Standing
 	uint64		position;		/* 0 once its links are dropped */
 	bool		queued;
 	bool		link_in_doubt;	/* it has a record that would go with a link */
-	bool		in_doubt;		/* it has any, but from a migration that we ended */
+	bool		in_doubt;		/* it has any, but from a migration that we
+								 * ended */
 } Standing;
 
 static Standing
@@ -373,7 +384,10 @@ level_survivors(bool differ)
 	if (best.queued)
 		repair_from_queues(&survivors, find_links(best.node));
 
-	/* Without its link, the leaver's rows would lose to any change that is on its way. */
+	/*
+	 * Without its link, the leaver's rows would lose to any change that is on
+	 * its way.
+	 */
 	if (differ)
 	{
 		progress("repairing the others from %s", node_label(best.node));

@@ -28,7 +28,7 @@ my $hba = $five->data_dir . '/pg_hba.conf';
 rename $hba, "$hba.open" or die "rename: $!";
 $five->append_conf('pg_hba.conf', 'local all all reject');
 $five->reload;
-PostgreSQL::Test::Utils::note('waiting for the reload') while $five->psql('postgres', 'SELECT') == 0;
+note('waiting for the reload') while $five->psql('postgres', 'SELECT') == 0;
 like(remove($five), qr/but node "a" is connected to it/, 'a node that only the program cannot reach is not lost');
 rename "$hba.open", $hba or die "rename: $!";
 $five->reload;
@@ -59,6 +59,6 @@ $group->dismiss($four, '--via', $one);
 is($group->differences . $one->sql('SELECT count(*) FROM t WHERE id = 5'), 1, 'a difference does not go with its record');
 
 $one->sql('DROP SUBSCRIPTION pg_retain_b');
-like(remove($three), qr/node "a" lacks a link to .*"pg_retain_b"/, 'a node that does not know them all');
+like(remove($three), qr/node "a" lacks a link to a node/, 'a node that does not know them all');
 
 done_testing();

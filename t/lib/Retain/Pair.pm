@@ -387,7 +387,7 @@ sub stall
 {
 	my ($self) = @_;
 
-	# An exiting worker leaves pg_stat_subscription before it frees its origin.
+	# On a stock server, a worker leaves pg_stat_subscription before it frees its origin.
 	$self->alter('DISABLE');
 	$self->{subscriber}->wait_until(
 		"SELECT count(*) FROM pg_stat_activity
