@@ -196,7 +196,7 @@ extern char *floor_newer_sql(const Floor *floor);
 extern Table *table_describe(Group *group, const char *name);
 
 /* schema.c */
-extern void compare_schemas(Group *group);
+extern bool compare_schemas(Group *group);
 
 /* differences.c */
 extern int64 compare_table(Group *readers, Group *writers, Table *table, const Floor *floor, int64 *skipped);

@@ -210,11 +210,11 @@ compare_group(Group *group, bool repair)
 	Group	   *readers;
 	int64		different = -1;
 	bool		repaired = false;
+	bool		missed_ddl;
 
 	require_alike(group);
 	readers = connect_again(group);
-	if (group->nodes[0]->number != 0)
-		compare_schemas(readers);
+	missed_ddl = group->nodes[0]->number != 0 && compare_schemas(readers);
 	if (repair)
 		make_origins(group, 1);
 
@@ -242,15 +242,18 @@ compare_group(Group *group, bool repair)
 	}
 
 	foreach_member(node, group)
-		execute(node, different == 0 ? "SELECT retain._note_comparison(true)" : "");
+		execute(node, different == 0 && !missed_ddl ? "SELECT retain._note_comparison(true)" : "");
 
 	if (different > 0)
 		printf("Differences from %s: %" PRId64 ".\n", node_label(group->nodes[0]), different);
+	else if (missed_ddl)
+		printf("The rows are equal, but the schemas are not, and a node may have missed a migration.\n"
+			   "Remove that node and join it anew, or if the differences are meant, use retain.confirm_equal().\n");
 	else if (repaired)
 		printf("The nodes are equal now.  What was replaced is in retain.conflicts.\n");
 	else
 		printf("The nodes are equal.\n");
-	return different == 0;
+	return different == 0 && !missed_ddl;
 }
 
 int

@@ -365,6 +365,8 @@ join_again(void)
 		return command_adopt(node, donor);
 	if (!mended)
 		printf("Node \"%s\" is in the group already.\n", node->name);
+	if (options.advertise != NULL)
+		pg_log_warning("the node's address has not changed; for that, use \"pg_retain init --advertise\"");
 	return 0;
 }
 

@@ -63,7 +63,8 @@ link_try(Node *publisher, Node *subscriber)
 	execute(subscriber, "ROLLBACK");
 	if (message != NULL)
 		report("error", subscriber->title, psprintf("it cannot reach node \"%s\"", publisher->name),
-			   psprintf("%s\nSee to pg_hba.conf there, or give that node another address with --advertise.",
+			   psprintf("%s\nSee to pg_hba.conf there, or give that node another address with --advertise;\n"
+						"for a node that is in the group, that is an option of \"pg_retain init\".",
 						message));
 }
 

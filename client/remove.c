@@ -21,6 +21,8 @@
 /* How long the leaver's writers wait for one that does not end */
 #define FENCE_MS 1000
 
+#define POLL_MS 100
+
 #define IS_GROUP_SLOT "slot_name ~ '^" LINK_PREFIX "[0-9a-f]{12}_[0-9a-f]{12}$'"
 
 static Group survivors;
@@ -69,6 +71,25 @@ find_links(Node *node)
 	return names.head;
 }
 
+/* A node that has just been lost still seems connected for a while. */
+static void
+await_disconnection(Node *node, const char *link)
+{
+	char	   *sql = psprintf("SELECT count(*) > 0 FROM pg_stat_subscription JOIN " SUBSCRIPTIONS " ON s.oid = subid"
+							   " WHERE s.subname = %s AND received_lsn IS NOT NULL", literal(node, link));
+
+	for (int64 polls = timeout_ms(node) / POLL_MS; query_is_true(node, sql); polls--)
+	{
+		if (polls <= 0)
+		{
+			pg_log_error("could not reach the node of subscription \"%s\", but %s is connected to it", link, node_label(node));
+			pg_log_error_hint("Use --force to take it for lost.");
+			exit(1);
+		}
+		pg_usleep(POLL_MS * 1000);
+	}
+}
+
 /* All else would go wrong if we did not know the whole group, or took a live node for lost. */
 static void
 check_links(Node *node)
@@ -89,14 +110,8 @@ check_links(Node *node)
 			pg_fatal("%s lacks a link to the node of subscription \"%s\"; use %s for --via",
 					 node_label(survivors.nodes[0]), name, node_label(node));
 
-		if (leads_to_leaver(links, i) && leaver == NULL && !options.force &&
-			query_value(node, psprintf("SELECT 1 FROM pg_stat_subscription JOIN " SUBSCRIPTIONS " ON s.oid = subid"
-									   " WHERE s.subname = %s AND received_lsn IS NOT NULL", literal(node, name))) != NULL)
-		{
-			pg_log_error("could not reach the node of subscription \"%s\", but %s is connected to it", name, node_label(node));
-			pg_log_error_hint("If it has just been lost, try again after \"wal_receiver_timeout\", or use --force.");
-			exit(1);
-		}
+		if (leads_to_leaver(links, i) && leaver == NULL && !options.force)
+			await_disconnection(node, name);
 	}
 }
 
@@ -136,10 +151,12 @@ find_nodes(Node *via)
 
 	for (int i = 0; i < PQntuples(links); i++)
 	{
-		if (problems[i] != NULL && !leads_to_leaver(links, i))
+		if (problems[i] != NULL &&
+			(!leads_to_leaver(links, i) || (!options.force && PQping(PQgetvalue(links, i, LINK_CONNINFO)) == PQPING_OK)))
 		{
 			pg_log_error("could not reach the node of subscription \"%s\": %s", PQgetvalue(links, i, LINK_NAME), problems[i]);
-			pg_log_error_hint("If it is lost too, name both nodes.");
+			pg_log_error_hint(leads_to_leaver(links, i) ? "Its server is running.  Use --force to take it for lost." :
+							  "If it is lost too, name both nodes.");
 			exit(1);
 		}
 	}

@@ -3,8 +3,8 @@
  * schema.c
  *	  Warn of objects that only some nodes of a group have, as after a failover that lost DDL.
  *
- * This goes by names, but for the bodies of functions.  It is no error, since a superuser
- * may have meant it.
+ * This goes by names, but for defaults and the bodies of functions.  By itself it is no
+ * error, since a superuser may have meant it.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -22,6 +22,7 @@ static const char *const objects =
 "  UNION ALL SELECT tableoid, oid, '' FROM pg_constraint WHERE conparentid = 0 AND contype <> 'n'\n"
 "  UNION ALL SELECT tableoid, oid, '' FROM pg_trigger WHERE NOT tgisinternal\n"
 "  UNION ALL SELECT tableoid, oid, '' FROM pg_policy\n"
+"  UNION ALL SELECT tableoid, oid, ' (' || pg_get_expr(adbin, adrelid) || ')' FROM pg_attrdef\n"
 "  UNION ALL SELECT tableoid, oid, '' FROM pg_extension\n"
 "  UNION ALL SELECT tableoid, oid, '' FROM pg_type WHERE typtype IN ('d', 'r')\n"
 "  UNION ALL SELECT 'pg_type'::regclass, enumtypid, format(' (value %L)', enumlabel) FROM pg_enum\n"
@@ -29,9 +30,13 @@ static const char *const objects =
 "WHERE objid >= 16384 AND o.identity !~ '\\mpg_(temp|toast)(_\\w*)?\\.' AND o.schema IS DISTINCT FROM 'retain'\n"
 "  AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'e')";
 
-void
+/*
+ * Returns true if they differ, and a node may have missed DDL.
+ */
+bool
 compare_schemas(Group *group)
 {
+	bool		differ = false;
 	Node	   *first = group->nodes[0];
 	char	   *expected = query_value(first, psprintf("SELECT ARRAY(%s)", objects));
 
@@ -46,5 +51,13 @@ compare_schemas(Group *group)
 		for (int i = 0; i < PQntuples(result); i++)
 			pg_log_warning("unlike %s, %s %s %s", node_label(first), node_label(node),
 						   PQgetvalue(result, i, 0), PQgetvalue(result, i, 1));
+		differ = differ || PQntuples(result) > 0;
 	}
+
+	foreach_member(node, group)
+	{
+		if (differ && query_is_true(node, "SELECT count(*) > 0 FROM retain._links(), retain._divergences(subid) WHERE relid IS NULL"))
+			return true;
+	}
+	return false;
 }

@@ -141,7 +141,7 @@ command_status(void)
 		printf("A migration is running.\n");
 	else if (migrating)
 		report("error", "migration", "it was interrupted, or its node cannot be reached",
-			   "Run \"pg_retain migrate --finish\".");
+			   "Run \"pg_retain migrate --finish\", or if it was \"pg_retain remove\" that was interrupted, that again.");
 
 	return healthy && (attended || !migrating) ? 0 : 1;
 }

@@ -25,7 +25,7 @@ def add_server(rig: Rig, number: int) -> None:
     bindir, folder = rig.subscriber.bindir, rig.directory / f"empty{number}"
     folder.mkdir()
     run(["chown", f"--reference={rig.subscriber.datadir}", folder])
-    run([UNPRIVILEGED, bindir / "initdb", "--no-sync", "--username=postgres", folder])
+    run([UNPRIVILEGED, bindir / "initdb", "-N", "--no-locale", "-EUTF8", "-Upostgres", folder])
     node = rig.nodes[f"node{number}"] = Node(bindir, rig.directory / f"n{number}")
     node.start(folder, {**rig.plan.settings, **ROLE_SETTINGS["publisher"], **NODE})
     node.sql("CREATE DATABASE bench", database="postgres")

@@ -58,4 +58,16 @@ foreach my $kind (qw(backup backup_fs_cold))
 	is((run_program('status', $one))[0], 0, "$kind: all is well");
 }
 
+$three->backup('old_schema');
+$group->migrate('ALTER TABLE t ALTER v SET DEFAULT 9');
+$three->stop('immediate');
+rmtree($three->data_dir);
+PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . '/old_schema', $three->data_dir);
+chmod 0700, $three->data_dir or die "chmod: $!";
+$three->start;
+must_run('join', $three, '--via', $one);
+like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*may have missed a migration)/s,
+	'a backup from before a migration');
+isnt($three->sql('TABLE retain.divergences'), '', 'keeps its errors');
+
 done_testing();

@@ -29,10 +29,16 @@ rename $hba, "$hba.open" or die "rename: $!";
 $five->append_conf('pg_hba.conf', 'local all all reject');
 $five->reload;
 note('waiting for the reload') while $five->psql('postgres', 'SELECT') == 0;
-like(remove($five), qr/but node "a" is connected to it/, 'a node that only the program cannot reach is not lost');
+like(remove($five), qr/rejects connection.*server is running/s, 'a node that turns the program away is not lost');
 rename "$hba.open", $hba or die "rename: $!";
 $five->reload;
 $five->wait_until('SELECT true');
+
+my $socket = $five->host . '/.s.PGSQL.' . $five->port;
+
+rename $socket, "$socket.hidden" or die "rename: $!";
+like(remove($five, '--timeout=1s'), qr/but node "a" is connected to it/, 'nor is one that only the program cannot find');
+rename "$socket.hidden", $socket or die "rename: $!";
 
 # The first node holds two of its rows back, for values that are free elsewhere.
 $group->link($two, $one)->stall;
