@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 import time
 from dataclasses import replace
 from functools import partial
 
 from harness.meter import Meter
-from harness.model import BenchError, Sample
-from harness.node import ENVIRONMENT, UNPRIVILEGED, Node, run
+from harness.model import Sample
+from harness.node import UNPRIVILEGED, Node, run
 from harness.rig import ROLE_SETTINGS, Rig
-from harness.scenario import Arm, Ratio, Scenario, Stage, Tally
+from harness.scenario import Arm, Ratio, Scenario, Stage
 
 from .apply import DELETE, INSERT, UPDATE, ApplyMeter, in_transactions
 from .common import PGBENCH, SMALL, control
@@ -85,7 +83,7 @@ class ScanMeter(Meter):
 
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
-        self._series: dict[str, list[Sample]] = {"rows": [], "memory": []}
+        self._series: dict[str, list[Sample]] = {"rows": []}
 
     def _command(self) -> list[str]:
         node = self._rig.subscriber
@@ -93,14 +91,10 @@ class ScanMeter(Meter):
 
     def slice(self, seconds: float, *, measured: bool = True) -> None:
         start = time.monotonic()
-        process = subprocess.Popen(self._command(), env=ENVIRONMENT, stdout=subprocess.DEVNULL)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        run(self._command())
         elapsed = time.monotonic() - start
-        if process.returncode != 0:
-            raise BenchError(f"{self._command()[0]} failed")
         if measured:
             self._series["rows"].append(Sample(100_000 * self._rig.plan.scale, elapsed))
-            self._series["memory"].append(Sample(usage.ru_maxrss / 1024, elapsed))
 
     def finish(self) -> dict[str, list[Sample]]:
         return self._series
@@ -141,7 +135,6 @@ SCENARIOS = [
             control(HASHING, "rows"),
             Ratio("compare over the scan", COMPARE, HASHING, "rows", target=0.33),
         ),
-        tallies=(Tally("Client's megabytes", "Seconds", "memory"),),
         on_request=True,
     ),
 ]
