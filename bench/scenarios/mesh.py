@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from harness.meter import Meter
 from harness.model import Sample
@@ -48,7 +49,14 @@ PAIR = replace(DUMP, name="2 nodes", prepare=form_group)
 
 
 class MeshMeter(ApplyMeter):
-    """Times one node's apply while all others are done.  Updates meet another node's rows."""
+    """Times one node's apply while all others are done.  Updates meet another node's rows.
+
+    Its walsenders read all that it applies, so the workers' own time is a series too.
+    """
+
+    def _worker_seconds(self) -> float:
+        pids = self._rig.subscriber.sql("SELECT pid FROM pg_stat_subscription").split()
+        return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
 
     def _spread(self, writer: Node, statement: str, done: str, *, timed: bool = True) -> Sample:
         subscriber = self._rig.subscriber
@@ -64,13 +72,18 @@ class MeshMeter(ApplyMeter):
         subscriber.poll(condition)
         return Sample(len(self._ids), time.monotonic() - start)
 
+    def _timed(self, name: str, statement: str, done: str) -> dict[str, Sample]:
+        before = self._worker_seconds()
+        sample = self._spread(self._rig.publisher, statement, done)
+        worked = self._worker_seconds() - before
+        return {name: sample, f"{name} by workers' CPU": Sample(len(self._ids), worked)}
+
     def _samples(self) -> dict[str, Sample]:
-        first, last = self._rig.publisher, self._rig.nodes.get("node3", self._rig.subscriber)
-        inserts = self._spread(first, INSERT, "version = 1")
+        last = self._rig.nodes.get("node3", self._rig.subscriber)
+        samples = self._timed("inserts", INSERT, "version = 1")
         self._spread(last, UPDATE, "version = 2", timed=False)
-        updates = self._spread(first, UPDATE.replace("2", "3"), "version = 3")
-        deletes = self._spread(first, DELETE, "count(*) = 0")
-        return {"inserts": inserts, "updates": updates, "deletes": deletes}
+        samples |= self._timed("updates", UPDATE.replace("2", "3"), "version = 3")
+        return samples | self._timed("deletes", DELETE, "count(*) = 0")
 
 
 TWO = replace(PAIR, data=SMALL, workload=MeshMeter)
@@ -122,7 +135,8 @@ SCENARIOS = [
             *(
                 Ratio(f"{series}: {arm.name} over 2", arm, TWO, series, target=0.9)
                 for arm in (THREE, FIVE)
-                for series in ("inserts", "updates", "deletes")
+                for change in ("inserts", "updates", "deletes")
+                for series in (change, f"{change} by workers' CPU")
             ),
         ),
         on_request=True,
