@@ -65,11 +65,11 @@ typedef struct Comparison
 	int64		skipped;
 } Comparison;
 
-/* Return a FROM item with each row's hash, "h", after other expressions. */
+/* Return a query for each row's hash, "h", after other expressions. */
 static char *
 hashed_rows(Comparison *c, const char *more)
 {
-	return psprintf("(SELECT %shashtextextended(%s, 0) AS h FROM %s WHERE NOT %s) hashed",
+	return psprintf("SELECT %shashtextextended(%s, 0) AS h FROM %s WHERE NOT %s",
 					more, c->table->row, c->table->from, c->table->keyed ? "false" : floor_newer_sql(c->floor));
 }
 
@@ -77,7 +77,9 @@ hashed_rows(Comparison *c, const char *more)
 static char *
 compare_buckets(Comparison *c, int buckets)
 {
-	char	   *sql = psprintf("SELECT h & %d, sum(h) + count(*) FROM %s GROUP BY 1", buckets - 1, hashed_rows(c, ""));
+	/* Without OFFSET, the planner would sort whole rows, and hash each twice. */
+	char	   *sql = psprintf("SELECT h & %d, sum(h) + count(*) FROM (%s OFFSET 0) hashed GROUP BY 1",
+							   buckets - 1, hashed_rows(c, ""));
 	const char **expected = pg_malloc0_array(const char *, buckets);
 	bool	   *differs = pg_malloc0_array(bool, buckets);
 	PGresult   *first = NULL;
@@ -301,7 +303,7 @@ compare_rows(Comparison *c, int buckets, const char *differing)
 	{
 		bool		whole = c->writers != NULL && c->table->keyed && node == c->readers->nodes[0];
 		char	   *more = psprintf("%s COLLATE \"C\" AS k, ctid AS p, %s AS v, ", c->table->key, whole ? c->table->values : "''");
-		char	   *sql = psprintf("DECLARE differing SCROLL CURSOR FOR SELECT k, h, p, v FROM %s"
+		char	   *sql = psprintf("DECLARE differing SCROLL CURSOR FOR SELECT k, h, p, v FROM (%s) hashed"
 								   " WHERE h & %d = ANY ('{%s}'::int8[]) ORDER BY k; MOVE 1 FROM differing; MOVE BACKWARD 1 FROM differing",
 								   hashed_rows(c, more), buckets - 1, differing);
 
