@@ -321,6 +321,11 @@ RETURNS void
 AS 'MODULE_PATHNAME', 'retain_repair'
 LANGUAGE C STRICT;
 
+CREATE FUNCTION retain._note_removal(subid oid, furthest boolean)
+RETURNS void
+AS 'MODULE_PATHNAME', 'retain_note_removal'
+LANGUAGE C STRICT;
+
 CREATE FUNCTION retain._repair_from_queue(subid oid, floor timestamptz)
 RETURNS void
 AS 'MODULE_PATHNAME', 'retain_repair_from_queue'
@@ -342,7 +347,7 @@ END;
 
 REVOKE ALL ON FUNCTION
   retain._lacks, retain._set_floor, retain._note_comparison, retain._is_newer, retain._have_newer, retain._repair,
-  retain._repair_from_queue, retain._give_up_queue, retain._forget_missed
+  retain._note_removal, retain._repair_from_queue, retain._give_up_queue, retain._forget_missed
   FROM PUBLIC;
 
 -- Anybody may call this: it checks their right to the sequence.

@@ -180,6 +180,15 @@ unfence(void)
 	execute(leaver, psprintf("SELECT retain._set_migrating(%d, 0, 0)", survivors.nodes[0]->number));
 }
 
+/* Only a node that has all of the leaver's changes may decide collisions from now on. */
+static void
+note_removal(Node *node, bool furthest)
+{
+	for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+		execute(node, psprintf("SELECT retain._note_removal(s.oid, %s) FROM " SUBSCRIPTIONS " WHERE subname = %s",
+							   furthest ? "true" : "false", literal(node, link->val)));
+}
+
 /* Stop the leaver's writes, and wait until the survivors have them all. */
 static void
 drain_leaver(void)
@@ -206,6 +215,9 @@ drain_leaver(void)
 			pg_fatal("%s has a transaction that keeps writing", node_label(leaver));
 	}
 	floor_await(&survivors, floor_choose(&all));
+
+	foreach_member(node, &survivors)
+		note_removal(node, true);
 }
 
 /* Drop a node's slots that are the group's, but that none of these nodes use. */
@@ -397,6 +409,9 @@ level_survivors(bool differ)
 			survivors.nodes[n] = survivors.nodes[0];
 	}
 	survivors.nodes[0] = best.node;
+
+	foreach_member(node, &survivors)
+		note_removal(node, get_standing(node).position >= best.position);
 
 	if (best.queued)
 		repair_from_queues(&survivors, find_links(best.node));

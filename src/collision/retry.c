@@ -279,12 +279,22 @@ settle(QueuedRow *row)
 	return visit.verdict;
 }
 
+static void
+leave_to_repair(QueuedRow *row)
+{
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	queue_remove(row);
+	PopActiveSnapshot();
+	commit();
+}
+
 /*
  * Return the time up to which this node has the writes of all others, given that of our
  * own link.  A node that is joining has yet to replay what its copy holds.
  */
 static TimestampTz
-mark_of_node(TimestampTz time)
+mark_of_node(TimestampTz time, TimestampTz *repaired_until)
 {
 	MemoryContext context = CurrentMemoryContext;
 	TimestampTz mark = time;
@@ -296,7 +306,7 @@ mark_of_node(TimestampTz time)
 
 		mark = Min(mark, theirs);
 	}
-	if (GroupNodeIsJoining())
+	if (links_may_be_behind(repaired_until) || GroupNodeIsJoining())
 		mark = DT_NOBEGIN;
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(context);
@@ -318,11 +328,12 @@ collision_caught_up(TimestampTz time)
 	static TimestampTz rest_until = 0;
 	TimestampTz start = GetCurrentTimestamp();
 	TimestampTz mark;
+	TimestampTz repaired_until;
 	List	   *rows;
 
 	if (queue_is_empty())
 		return true;
-	if ((mark = mark_of_node(time)) == last_mark && start < rest_until)
+	if ((mark = mark_of_node(time, &repaired_until)) == last_mark && start < rest_until)
 		return false;
 
 	rows = queue_rows_from(0);
@@ -330,7 +341,9 @@ collision_caught_up(TimestampTz time)
 	{
 		QueuedRow  *still = retry_alone(row);
 
-		if (still != NULL && still->standoff.since < mark && settle(still) == VERDICT_RIVALS_LOST)
+		if (still != NULL && still->xact.commit_time <= repaired_until)
+			leave_to_repair(still);
+		else if (still != NULL && still->standoff.since < mark && settle(still) == VERDICT_RIVALS_LOST)
 			(void) retry_alone(still);
 
 		CHECK_FOR_INTERRUPTS();

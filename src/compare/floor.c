@@ -78,6 +78,8 @@ retain_lacks(PG_FUNCTION_ARGS)
 	List	   *links = links_to_writers();
 	const char *what = NULL;
 
+	links_expect_repair(floor);
+
 	if (GetCurrentTimestamp() <= floor)
 		what = "its clock is behind";
 

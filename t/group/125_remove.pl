@@ -40,19 +40,28 @@ rename $socket, "$socket.hidden" or die "rename: $!";
 like(remove($five, '--timeout=1s'), qr/but node "a" is connected to it/, 'nor is one that only the program cannot find');
 rename "$socket.hidden", $socket or die "rename: $!";
 
+# The fourth node lags, and so sees a collision that never was.
+$five->sql('INSERT INTO t VALUES (10, 100)');
+$group->settle;
+$group->link($five, $four)->stall;
+$five->sql('UPDATE t SET v = 101 WHERE id = 10');
+$group->link($five, $_)->catch_up for $one, $two, $three;
+$three->sql('INSERT INTO t VALUES (11, 100)');
+$four->wait_until('SELECT count(*) FROM retain._queued()', '1');
+
 # The first node holds two of its rows back, for values that are free elsewhere.
 $group->link($two, $one)->stall;
 $two->sql('UPDATE t SET v = v * 10 WHERE id IN (2, 4)');
 $group->link($two, $_)->catch_up for $three, $four, $five;
 $five->sql('UPDATE t SET v = id + 1 WHERE id IN (1, 3)');
-$group->link($five, $_)->catch_up for $one, $two, $three, $four;
+$group->link($five, $_)->catch_up for $one, $two, $three;
 is($one->sql('SELECT count(*) FROM retain._queued()'), 2, 'rows wait for a change that is late');
-$group->link($five, $_)->stall for $one, $two, $three, $four;
+$group->link($five, $_)->stall for $one, $two, $three;
 $five->stop('immediate');
 $two->sql('DELETE FROM t WHERE id = 3');
 $group->link($two, $one)->release;
 $group->dismiss($five, '--via', $one);
-is($group->differences . $two->rows('t'), '(1,2) (2,20) (4,40)', 'they are kept, unless deleted later');
+is($group->differences . $two->rows('t'), '(1,2) (2,20) (4,40) (10,101) (11,100)', 'all are kept, unless deleted later');
 
 # The first node gets furthest only by skipping.
 $group->link($four, $_)->stall for $one, $two, $three;
