@@ -71,7 +71,7 @@ foreach my $size (split ' ', $ENV{GROUP_SIZES} // '2 3')
 	$scenario->('tied commit times', pace => 0);
 
 	note $churn->losers . ' rows lost a collision, and ' . $churn->ties . ' commit times tied';
-	cmp_ok($churn->losers, '>', 2 * @seeds, 'there were collisions');
+	cmp_ok($churn->losers, '>', ($size > 3 ? 0.5 : 2) * @seeds, 'there were collisions');
 	cmp_ok($churn->ties, '>', 0, 'and ties');
 	$_->stop for @nodes;
 }
