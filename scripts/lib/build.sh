@@ -7,6 +7,8 @@
 # rewritten, so ninja rebuilds no more than it must.
 # shellcheck source=scripts/lib/series.sh
 . "$(dirname "${BASH_SOURCE[0]}")/series.sh"
+# shellcheck source=scripts/lib/features.sh
+. "$(dirname "${BASH_SOURCE[0]}")/features.sh"
 
 readonly COMMON_OPTIONS=(--libdir=lib -Dauto_features=disabled
 	-Dicu=enabled -Dreadline=enabled -Dzlib=enabled)
@@ -53,6 +55,7 @@ use_flavour() {
 	src=$work/$flavour
 	obj=$src/_build
 	lock "$flavour"
+	[[ $flavour == assert ]] || get_features
 	if [[ $flavour == stock ]]; then
 		tree=$(patched_tree)
 	else
@@ -68,6 +71,24 @@ use_flavour() {
 	export CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime,time_macros
 }
 
+# get_features: install their libraries if we may, and name those that are left out.
+get_features() {
+	local lacking=() packages=()
+	"$top/scripts/deps" features 2>"$work/log/features.log" || true
+	each_feature note_if_lacking
+	((${#lacking[@]} > 0)) || return 0
+	say "notice: building without ${lacking[*]}, for want of their libraries (see $work/log/features.log)"
+	say "hint: on Debian, these packages have them: ${packages[*]}"
+}
+
+note_if_lacking() {
+	"${@:4}" &>/dev/null || lacking+=("$1") packages+=("$3")
+}
+
+enable_if_present() {
+	! "${@:4}" &>/dev/null || options+=("-D$2")
+}
+
 # Set the array $options to meson's options for the flavour in use.
 list_options() {
 	local extra
@@ -76,6 +97,9 @@ list_options() {
 		options+=("${ASSERT_OPTIONS[@]}")
 	else
 		options+=("${OPTIMISED_OPTIONS[@]}")
+		each_feature enable_if_present
+		# The system's time zones have names that PostgreSQL's copy lacks, and get its updates.
+		[[ ! -d /usr/share/zoneinfo ]] || options+=(-Dsystem_tzdata=/usr/share/zoneinfo)
 	fi
 	# The tests run through this Python, and root's own may be out of reach.
 	[[ ! -x /usr/bin/python3 ]] || options+=(-DPYTHON=/usr/bin/python3)
