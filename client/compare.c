@@ -192,6 +192,9 @@ repair_from_queues(Group *group, SimpleStringListCell *links)
 {
 	Floor	   *floor;
 
+	/* This floor brings about the verdicts, and the next one delivers them. */
+	floor_await(group, floor_choose(group));
+
 	make_origins(group_of(group->nodes[0]), 0);
 	floor = floor_establish(group, group);
 	for (SimpleStringListCell *link = links; link != NULL; link = link->next)

@@ -126,11 +126,18 @@ group_require_links(Group *group, Node *newcomer)
 {
 	foreach_member(node, group)
 	{
-		PGresult   *links = group_links(node, false);
+		PGresult   *links = group_links(node, node->number != 0);
 		int			count = 0;
 
 		for (int i = 0; i < PQntuples(links); i++)
-			count += !leads_to(links, i, newcomer);
+		{
+			if (leads_to(links, i, newcomer))
+				continue;
+			if (PQgetisnull(links, i, LINK_SLOT))
+				pg_fatal("the removal of the node of subscription \"%s\" has not been finished; run \"pg_retain remove\" again",
+						 PQgetvalue(links, i, LINK_NAME));
+			count++;
+		}
 
 		if (count != group->size - 1 || node->joining)
 		{

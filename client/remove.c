@@ -215,9 +215,6 @@ drain_leaver(void)
 			pg_fatal("%s has a transaction that keeps writing", node_label(leaver));
 	}
 	floor_await(&survivors, floor_choose(&all));
-
-	foreach_member(node, &survivors)
-		note_removal(node, true);
 }
 
 /* Drop a node's slots that are the group's, but that none of these nodes use. */
@@ -372,6 +369,25 @@ get_standing(Node *node)
 	return standing;
 }
 
+static void
+repair_survivors(void)
+{
+	bool		in_doubt = false;
+
+	progress("repairing the others from %s", node_label(survivors.nodes[0]));
+	if (!compare_group(&survivors, true))
+		return;
+
+	/* One that was behind may have given up a row during the last pass. */
+	foreach_member(node, &survivors)
+	{
+		note_removal(node, true);
+		in_doubt = in_doubt || get_standing(node).in_doubt;
+	}
+	if (in_doubt)
+		(void) compare_group(&survivors, true);
+}
+
 /*
  * Make the survivors equal, unless they must be so already.  The model is the one that has
  * most of the leaver's changes, among those whose rows are not in doubt.
@@ -421,12 +437,28 @@ level_survivors(bool differ)
 	 * its way.
 	 */
 	if (differ)
-	{
-		progress("repairing the others from %s", node_label(best.node));
-		(void) compare_group(&survivors, true);
-	}
+		repair_survivors();
 	else
 		floor_await(&survivors, floor_choose(&survivors));
+}
+
+/* The queues go first, and the model's last: a repeated run must not store a stale row. */
+static void
+drop_links(void)
+{
+	for (int n = survivors.size - 1; n >= 0; n--)
+	{
+		Node	   *node = survivors.nodes[n];
+
+		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+			execute(node, psprintf("SELECT retain._give_up_queue(s.oid) FROM " SUBSCRIPTIONS " WHERE subname = %s",
+								   literal(node, link->val)));
+	}
+	foreach_member(node, &survivors)
+	{
+		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
+			execute(node, psprintf("DROP SUBSCRIPTION %s; SELECT retain._forget_missed()", identifier(node, link->val)));
+	}
 }
 
 int
@@ -457,13 +489,7 @@ command_remove(void)
 	cut_links();
 	level_survivors(end_migration() || options.leavers.head->next != NULL);
 
-	foreach_member(node, &survivors)
-	{
-		for (SimpleStringListCell *link = find_links(node); link != NULL; link = link->next)
-			execute(node, psprintf("SELECT retain._give_up_queue(s.oid) FROM " SUBSCRIPTIONS " WHERE subname = %s;"
-								   " DROP SUBSCRIPTION %s; SELECT retain._forget_missed()",
-								   literal(node, link->val), identifier(node, link->val)));
-	}
+	drop_links();
 
 	for (SimpleStringListCell *cell = options.leavers.head; cell != NULL; cell = cell->next)
 		printf("Node \"%s\" has left the group.  %s\n", cell->val,

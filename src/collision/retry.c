@@ -109,7 +109,7 @@ map_onto_itself(Relation rel, Oid subscribed_as)
 	entry->localindexoid = GetRelationIdentityOrPK(rel);
 	entry->attrmap = make_attrmap(desc->natts);
 	entry->resolvable = true;
-	entry->truncated_by = ResolutionLastTruncate(subscribed_as, &entry->truncated_at);
+	entry->truncated_by = ResolutionLastTruncate(MySubscription->oid, subscribed_as, &entry->truncated_at);
 
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -279,11 +279,13 @@ settle(QueuedRow *row)
 	return visit.verdict;
 }
 
+/* Until that has come, this node must not be the model for one. */
 static void
 leave_to_repair(QueuedRow *row)
 {
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
+	DivergenceNote(MySubscription->oid, row->subscribed_as, DIVERGENCE_QUEUE_LOST);
 	queue_remove(row);
 	PopActiveSnapshot();
 	commit();

@@ -26,6 +26,7 @@
 #include "replication/logicalrelation.h"
 #include "replication/origin.h"
 #include "replication/resolution_origin.h"
+#include "replication/resolution_truncate.h"
 #include "replication/retention_tombstone.h"
 #include "rewrite/rewriteHandler.h"
 #include "tcop/utility.h"
@@ -243,7 +244,12 @@ static bool
 was_deleted_later(Repair *repair, Oid subid)
 {
 	TombstoneLookup lookup = {.rel = repair->leaf->ri_RelationDesc,.subid = subid,.searchslot = repair->row};
+	TimestampTz truncated_at;
 	bool		deleted = false;
+
+	if (TransactionIdIsValid(ResolutionLastTruncate(subid, repair->subscribed_as, &truncated_at)) &&
+		truncated_at > repair->floor)
+		return true;
 
 	lookup.key = index_open(GetRelationIdentityOrPK(lookup.rel), AccessShareLock);
 	(void) LookupTombstones(&lookup);

@@ -44,6 +44,21 @@ deliver($two, $three);
 $three->sql('VACUUM t');
 ends_as('(3,0,)', 'a delete overtakes its insert');
 
+my $reader = $three->background_psql('postgres');
+
+$reader->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+stall($one, $three);
+$one->sql('INSERT INTO t VALUES (1, 0)');
+deliver($one, $two);
+$two->sql('DELETE FROM t');
+deliver($two, $three);
+is( $three->psql(
+		'postgres', q{CREATE INDEX fussy ON t ((1 / coalesce(v + 1, 0))); VACUUM FULL t; DROP INDEX fussy}),
+	0,
+	'its marker is kept from index expressions');
+$reader->quit;
+ends_as('', 'and outlasts a rewrite');
+
 $one->sql('INSERT INTO t VALUES (1, 0)');
 $group->settle;
 $group->stall;

@@ -62,6 +62,7 @@ $two->sql('DELETE FROM t WHERE id = 3');
 $group->link($two, $one)->release;
 $group->dismiss($five, '--via', $one);
 is($group->differences . $two->rows('t'), '(1,2) (2,20) (4,40) (10,101) (11,100)', 'all are kept, unless deleted later');
+is(join('', $group->on_all('SELECT count(*) FROM retain.divergences')), '0000', 'and no doubt is left');
 
 # The first node gets furthest only by skipping.
 $group->link($four, $_)->stall for $one, $two, $three;
