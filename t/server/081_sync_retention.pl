@@ -13,6 +13,8 @@ my $sub = Retain::Node->create('subscriber',
 plan skip_all => 'the server lacks the tablesync-reuse series'
   unless $sub->has_setting('max_tables_per_sync_worker');
 
+$sub->configure(sync_batch_copy_timeout => 0);
+
 my $pair = Retain::Pair->create(subscriber => $sub);
 my @tables = map { "t$_" } 1 .. 4;
 

@@ -13,6 +13,8 @@ my $sub = Retain::Node->create('subscriber',
 plan skip_all => 'the server lacks the tablesync-reuse series'
   unless $sub->has_setting('max_tables_per_sync_worker');
 
+$sub->configure(sync_batch_copy_timeout => 0);
+
 my @tables = map { "t$_" } 1 .. 12;
 my $contents = join '', map { "TABLE $_ ORDER BY id;" } @tables;
 my $unready = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'";
