@@ -1,11 +1,12 @@
-"""Scans on a standby, over rows whose XIDs are still running on a stock primary.
+"""Scans on a standby, while a transaction is open on a stock primary.
 
-The three cases are those of Heikki Linnakangas's post to pgsql-hackers.
+In three cases, those of Heikki Linnakangas's post to pgsql-hackers, that
+transaction wrote the rows.  In the others it is merely older than their writers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +18,8 @@ from harness.scenario import Arm, Ratio, Scenario, Stage, Tally
 
 ROWS_PER_SCALE = 10_000
 
-# The CSN log counts as "other".
 LOOKUPS = (
-    "SELECT sum(blks_hit + blks_read) FROM pg_stat_slru WHERE name IN ('subtransaction', 'other')"
+    "SELECT sum(blks_hit + blks_read) FROM pg_stat_slru WHERE name IN ('subtransaction', 'csn_log')"
 )
 
 
@@ -59,12 +59,27 @@ def open_transaction(case: Case, rig: Rig) -> None:
     rig.standby.poll("EXISTS (SELECT FROM marker)")
 
 
+def update_behind_transaction(xids_per_update: int, rig: Rig) -> None:
+    """Leave a transaction open, update rows at random, and wait for the standby.
+
+    A restartpoint then lets the standby set hint bits.  Otherwise both arms
+    would spend their time in pg_xact, which would hide the difference.
+    """
+    primary, rows = rig.subscriber, ROWS_PER_SCALE * rig.plan.scale
+    primary.sql(f"CALL large_xact({rows})", "VACUUM FREEZE scanned")
+    primary.sql("BEGIN", "SELECT pg_current_xact_id()", "PREPARE TRANSACTION 'open'")
+    primary.sql(f"CALL random_updates({rows}, {xids_per_update})")
+    primary.sql("CHECKPOINT", "INSERT INTO marker VALUES (now())")
+    rig.standby.poll("EXISTS (SELECT FROM marker)")
+    rig.standby.sql("CHECKPOINT")
+
+
 class ScanMeter(Meter):
     """Each slice scans the table over and over, in a new session."""
 
-    def __init__(self, case: Case, rig: Rig) -> None:
+    def __init__(self, rig: Rig, *, sees_rows: bool) -> None:
         self._rig = rig
-        self._visible = ROWS_PER_SCALE * rig.plan.scale if case.deletes else 0
+        self._visible = ROWS_PER_SCALE * rig.plan.scale if sees_rows else 0
         self._series: dict[str, list[Sample]] = {"scans": [], "lookups": []}
 
     def slice(self, seconds: float, *, measured: bool = True) -> None:
@@ -89,23 +104,35 @@ class ScanMeter(Meter):
         """There is no process of our own to end."""
 
 
+def arms(name: str, prepare: Callable[[Rig], None], *, sees_rows: bool) -> tuple[Arm, Arm]:
+    """A stock standby, and one with the setting on.  Both have the default buffers."""
+    stock = Arm(
+        f"{name}, stock",
+        Dataset("scans", 3),
+        partial(ScanMeter, sees_rows=sees_rows),
+        build="stock",
+        standby="stock",
+        standby_settings={"shared_buffers": "128MB"},
+        settings={"max_prepared_transactions": "1"},
+        prepare=prepare,
+    )
+    on = replace(
+        stock,
+        name=f"{name}, on",
+        standby="patched",
+        standby_settings={**stock.standby_settings, "standby_csn_snapshots": "on"},
+    )
+    return stock, on
+
+
+def old_xact(name: str, xids_per_update: int) -> Ratio:
+    stock, on = arms(name, partial(update_behind_transaction, xids_per_update), sees_rows=True)
+    return Ratio(f"{name}: scans per second", on, stock, "scans", target=1 / 1.1)
+
+
 def ratios() -> Iterator[Ratio]:
     for case in CASES:
-        stock = Arm(
-            f"{case.name}, stock",
-            Dataset("scans", 3),
-            partial(ScanMeter, case),
-            build="stock",
-            standby="stock",
-            settings={"max_prepared_transactions": "1"},
-            prepare=partial(open_transaction, case),
-        )
-        on = replace(
-            stock,
-            name=f"{case.name}, on",
-            standby="patched",
-            standby_settings={"standby_csn_snapshots": "on"},
-        )
+        stock, on = arms(case.name, partial(open_transaction, case), sees_rows=case.deletes)
         yield Ratio(
             f"{case.name}: scans per second",
             on,
@@ -119,7 +146,10 @@ def ratios() -> Iterator[Ratio]:
             control = replace(stock, name=f"{case.name}, control")
             yield Ratio(f"{case.name}: patched with the setting off", off, stock, "scans")
             yield Ratio(f"{case.name}: control, stock over stock", control, stock, "scans")
+    yield old_xact("old-xact", 1)
 
+
+TALLIES = (Tally("Log look-ups per scan", "Milliseconds per scan", "lookups"),)
 
 SCENARIOS = [
     Scenario(
@@ -128,6 +158,14 @@ SCENARIOS = [
         Stage("standby scans", stretch=0.5),
         tuple(ratios()),
         series="standby-csn",
-        tallies=(Tally("Log look-ups per scan", "Milliseconds per scan", "lookups"),),
-    )
+        tallies=TALLIES,
+    ),
+    Scenario(
+        "standby-old-xact",
+        "the same, a million XIDs times the scale after the oldest open one",
+        Stage("standby scans after many XIDs", stretch=2, max_runs=1),
+        (old_xact("very-old-xact", 50),),
+        series="standby-csn",
+        tallies=TALLIES,
+    ),
 ]

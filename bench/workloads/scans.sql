@@ -28,6 +28,26 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Update single rows at random, twice as often as there are rows.  Each update
+-- commits, and is followed by enough empty transactions to use that many XIDs.
+CREATE PROCEDURE random_updates(n int, xids_per_update int) LANGUAGE plpgsql AS $$
+DECLARE
+    victim int;
+BEGIN
+    CREATE INDEX scanned_id ON scanned (id);
+    PERFORM setseed(0), set_config('synchronous_commit', 'off', false);
+    FOR i IN 1..2 * n LOOP
+        victim := random(1, n);
+        UPDATE scanned SET id = id WHERE id = victim;
+        COMMIT;
+        FOR j IN 2..xids_per_update LOOP
+            PERFORM pg_current_xact_id();
+            COMMIT;
+        END LOOP;
+    END LOOP;
+    DROP INDEX scanned_id;
+END $$;
+
 -- Scan for about the given time, after one scan to warm up.
 CREATE FUNCTION time_scans(duration float8, OUT scans int, OUT seconds float8, OUT visible int)
 LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 AS $$

@@ -40,6 +40,9 @@ $primary->sql('CHECKPOINT');
 $primary->wait_for_replay_catchup($standby);
 is($standby->sql($count), 101, 'sees its commit');
 
+my $stats = "SELECT stats_reset FROM pg_stat_slru WHERE name = 'other'";
+my $reset = $standby->sql($stats);
+
 # Stock binaries pass over the log that a restartpoint has written.
 $standby->stop;
 is( scalar(
@@ -55,5 +58,6 @@ $back->start;
 $primary->sql('INSERT INTO t VALUES (3)');
 $primary->wait_for_replay_catchup($back);
 is($back->sql($count), 102, 'stock binaries take over the standby');
+is($back->sql($stats), $reset, 'and keep its statistics');
 
 done_testing();
