@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from harness.meter import Meter
@@ -31,6 +32,7 @@ class Case(NamedTuple):
     changes: Mapping[int, str]
     # The least that stock's WAL may be, over ours.
     wal_target: float = 1
+    identity: str = "DEFAULT"
 
     @property
     def table(self) -> str:
@@ -38,7 +40,10 @@ class Case(NamedTuple):
 
     def create(self) -> str:
         columns = ", ".join(f"{value} AS c{i}" for i, value in enumerate(self.values))
-        return f"CREATE TABLE {self.table} WITH (fillfactor = 50) AS SELECT {columns} WITH NO DATA"
+        return (
+            f"CREATE TABLE {self.table} WITH (fillfactor = 50) AS SELECT {columns} WITH NO DATA;"
+            f" ALTER TABLE {self.table} REPLICA IDENTITY {self.identity}"
+        )
 
     def call(self) -> str:
         fields = ", ".join(self.values)
@@ -59,6 +64,19 @@ def every(step: int, count: int, new: str = "{} + 1") -> dict[int, str]:
 LONG = "noise(1, 1024)"
 TWO, TEN, HUNDRED = integers(2), integers(10), integers(100)
 
+COUNTERS = Case(
+    "counters", "a changed counter on each side of 1 kB", 3000, ["1", LONG, "1"], every(2, 3), 5
+)
+REPLACED = Case(
+    "long-all", "1 kB replaced: the longest search in vain", 3000, [LONG], {0: "noise(2, 1024)"}
+)
+DENSE = Case(
+    "hundred-third",
+    "hundred tiny fields, every third changed: the most copies",
+    3000,
+    HUNDRED,
+    every(3, 100),
+)
 CASES = [
     Case("two-none", "two short fields, no change", 8000, TWO, {0: "{}"}),
     Case("two-one", "two short fields, one changed", 8000, TWO, every(2, 2)),
@@ -68,9 +86,7 @@ CASES = [
     Case("hundred-all", "hundred tiny fields, all changed", 3000, HUNDRED, every(1, 100)),
     Case("hundred-half", "hundred tiny fields, half changed", 3000, HUNDRED, every(2, 100)),
     Case("hundred-null", "hundred tiny fields, half nulled", 3000, HUNDRED, every(2, 100, "NULL")),
-    Case(
-        "counters", "a changed counter on each side of 1 kB", 3000, ["1", LONG, "1"], every(2, 3), 5
-    ),
+    COUNTERS,
     Case(
         "shifted",
         "a growing text on each side of 1 kB",
@@ -78,23 +94,19 @@ CASES = [
         ["text 'a'", LONG, "text 'b'"],
         every(2, 3, "{} || 'more'"),
     ),
-    Case(
-        "long-all", "1 kB replaced: the longest search in vain", 3000, [LONG], {0: "noise(2, 1024)"}
-    ),
-    Case(
-        "hundred-third",
-        "hundred tiny fields, every third changed: the most copies",
-        3000,
-        HUNDRED,
-        every(3, 100),
-    ),
+    REPLACED,
+]
+OLD_ROW_CASES = [
+    case._replace(identity="FULL")
+    for case in (COUNTERS._replace(wal_target=1 / 0.6), REPLACED, DENSE)
 ]
 
 
 class UpdateMeter(Meter):
     """Times every case at least once in each slice."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, cases: Sequence[Case], rig: Rig) -> None:
+        self._cases = cases
         self._rig = rig
         self._series: dict[str, list[Sample]] = defaultdict(list)
 
@@ -105,7 +117,7 @@ class UpdateMeter(Meter):
             self._pass(measured=measured)
 
     def _pass(self, *, measured: bool) -> None:
-        cases = random.sample(CASES, len(CASES))
+        cases = random.sample(self._cases, len(self._cases))
         lines = self._rig.subscriber.sql(*map(Case.call, cases)).splitlines()
         if not measured:
             return
@@ -122,24 +134,32 @@ class UpdateMeter(Meter):
         """There is no process of our own to end."""
 
 
-def create_tables(rig: Rig) -> None:
-    rig.subscriber.sql(*map(Case.create, CASES))
+def create_tables(cases: Sequence[Case], rig: Rig) -> None:
+    rig.subscriber.sql(*map(Case.create, cases))
 
 
-STOCK = Arm("stock", Dataset("updates", 0), UpdateMeter, build="stock", prepare=create_tables)
-ON = replace(STOCK, name="on", build="patched", settings={"wal_update_delta": "on"})
-CONTROL = replace(STOCK, name="control")
+def ratios(cases: Sequence[Case], value: str, settings: Mapping[str, str]) -> Iterator[Ratio]:
+    stock = Arm(
+        "stock",
+        Dataset("updates", 0),
+        partial(UpdateMeter, cases),
+        build="stock",
+        settings=settings,
+        prepare=partial(create_tables, cases),
+    )
+    ours = replace(
+        stock, name=value, build="patched", settings={**settings, "wal_update_delta": value}
+    )
+    control = replace(stock, name="control")
 
-
-def ratios() -> Iterator[Ratio]:
-    yield Ratio(f"control: {CASES[0].summary}, stock over stock", CONTROL, STOCK, CASES[0].name)
-    for case in CASES:
-        yield Ratio(f"{case.summary}: rows per second", ON, STOCK, case.name, target=1 / 1.03)
-    for case in CASES:
+    yield Ratio(f"control: {cases[0].summary}, stock over stock", control, stock, cases[0].name)
+    for case in cases:
+        yield Ratio(f"{case.summary}: rows per second", ours, stock, case.name, target=1 / 1.03)
+    for case in cases:
         yield Ratio(
             f"{case.summary}: rows per MB of WAL",
-            ON,
-            STOCK,
+            ours,
+            stock,
             f"{case.name} WAL",
             target=case.wal_target,
         )
@@ -150,7 +170,22 @@ SCENARIOS = [
         "update-delta",
         "full-table updates with wal_update_delta on, over stock",
         Stage("updates"),
-        tuple(ratios()),
+        tuple(ratios(CASES, "on", {})),
         series="wal-delta",
-    )
+    ),
+    # This case has the servers to itself, for an interval narrow enough to show 3%.
+    Scenario(
+        "dense-delta",
+        "the same with every third field changed",
+        Stage("dense-updates"),
+        tuple(ratios([DENSE], "on", {})),
+        series="wal-delta",
+    ),
+    Scenario(
+        "old-row-delta",
+        "REPLICA IDENTITY FULL with wal_update_delta = all, over stock",
+        Stage("logical-updates"),
+        tuple(ratios(OLD_ROW_CASES, "all", {"wal_level": "logical"})),
+        series="wal-delta",
+    ),
 ]

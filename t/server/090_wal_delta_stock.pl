@@ -1,7 +1,7 @@
 
 # Copyright (c) 2025, PostgreSQL Global Development Group
 
-# What stock binaries make of WAL written with wal_update_delta off and on
+# What stock binaries make of WAL written with each value of wal_update_delta
 use strict;
 use warnings FATAL => 'all';
 use PostgreSQL::Test::Utils;
@@ -119,5 +119,73 @@ $recovered->backup_fs_cold('clean');
 my $back = restore('back', $stock, $recovered, 'clean');
 $back->start;
 is($back->sql($state), '17|t|17', 'stock starts after a clean shutdown');
+$back->stop;
+
+# The rest is about old rows, at wal_level = logical.
+my $publisher = Retain::Node->create('publisher', extension => 0);
+my $all = "SET wal_update_delta = 'all';";
+my $decode = "pg_logical_slot_get_binary_changes('slot', NULL, NULL,
+	'proto_version', '1', 'publication_names', 'pub')";
+my $updates = "SELECT data FROM $decode WHERE chr(get_byte(data, 0)) = 'U'";
+
+# Stop the publisher, and start stock binaries on a copy of it.
+sub stock_copy
+{
+	my ($name) = @_;
+
+	$publisher->stop;
+	$publisher->backup_fs_cold($name);
+	$publisher->start;
+
+	my $node = restore($name, $stock, $publisher, $name);
+
+	$node->start;
+	return $node;
+}
+
+$publisher->sql(
+	"CREATE TABLE t AS SELECT 0 AS a, repeat('x', 1000) AS filler, 0 AS b;
+	 ALTER TABLE t REPLICA IDENTITY FULL;
+	 CREATE PUBLICATION pub FOR TABLE t;
+	 SELECT pg_create_logical_replication_slot('slot', 'pgoutput')");
+$publisher->backup('base');
+
+my $reader = restore('reader', $stock, $publisher, 'base', has_streaming => 1);
+$reader->start;
+$publisher->sql("$on $update");
+$publisher->wait_for_replay_catchup($reader);
+is($reader->sql($state), '1|t|1', 'on, logical: a stock standby follows');
+
+my $decoder = stock_copy('decoder');
+is( $decoder->sql($updates),
+	$publisher->sql($updates) || 'an update',
+	'on, logical: stock decodes the same');
+$decoder->stop;
+
+$publisher->sql("$all $update");
+$reader->wait_for_log($refusal);
+$reader->wait_for_log(qr/database system is shut down/);
+$reader->stop('immediate', fail_ok => 1);
+
+$decoder = stock_copy('refusing');
+is($decoder->sql($state), '2|t|2', 'all: stock starts after a clean shutdown');
+like(
+	$decoder->error($updates),
+	qr/ERROR: .*could not locate backup block with ID 0 in WAL record/,
+	'all: stock decoding fails');
+$decoder->stop;
+
+# A slot's way back is a restart_lsn after the last delta.
+my $end = $publisher->lsn('insert');
+
+$publisher->wait_until(
+	"SELECT FROM pg_log_standby_snapshot(); SELECT count(*) FROM $decode;
+	 SELECT restart_lsn >= '$end' FROM pg_replication_slots", qr/t$/);
+$publisher->sql($update);
+
+$decoder = stock_copy('resumed');
+is( $decoder->sql($updates),
+	$publisher->sql($updates) || 'an update',
+	'stock decodes again');
 
 done_testing();
