@@ -12,4 +12,4 @@ PG_LIBS = -lm
 PGXS := $(shell '$(PG_CONFIG)' --pgxs)
 include $(PGXS)
 
-$(OBJS): client.h
+$(OBJS): $(wildcard *.h)

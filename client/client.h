@@ -59,11 +59,13 @@ typedef struct Options
 	const char *name;
 	const char *advertise;
 	const char *timeout;
+	const char *bindir;
 	char	  **command;		/* what follows "--" */
 	SimpleStringList leavers;	/* the names of the nodes to remove */
 	SimpleStringList peers;
 	SimpleStringList excluded_tables;
 	SimpleStringList excluded_schemas;
+	bool		back;
 	bool		dry_run;
 	bool		finish;
 	bool		lift;
@@ -226,6 +228,7 @@ extern void link_wait(Node *publisher, Node *subscriber);
 extern void link_drop(Node *publisher, Node *subscriber);
 
 /* copy.c */
+extern char *find_program(const char *name);
 extern void copy_database(Node *donor, const char *snapshot, Node *node,
 						  const char *before, const char *after);
 extern void copy_stop(void);
@@ -241,5 +244,6 @@ extern int	command_compare(void);
 extern void repair_from_queues(Group *group, SimpleStringListCell *links);
 extern bool compare_group(Group *group, bool repair);
 extern int	command_status(void);
+extern int	command_check_swap(void);
 
 #endif							/* PG_RETAIN_CLIENT_H */

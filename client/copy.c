@@ -35,8 +35,10 @@
 static pid_t dump_pid = 0;
 static pid_t psql_pid = 0;
 
-/* The program of this name that was installed with us */
-static char *
+/*
+ * Return the path of the program of this name that was installed with us.
+ */
+char *
 find_program(const char *name)
 {
 	char	   *path = pg_malloc(MAXPGPATH);

@@ -24,6 +24,7 @@ typedef struct Command
 
 static const Command commands[] = {
 	{"check", command_check, "STw"},
+	{"check-swap", command_check_swap, "BbPw"},
 	{"compare", command_compare, "ePrtw"},
 	{"init", command_init, "aNnPSTw"},
 	{"join", command_join, "aNnPtvw"},
@@ -37,6 +38,8 @@ static const Command commands[] = {
 
 static const struct option long_options[] = {
 	{"advertise", required_argument, NULL, 'a'},
+	{"back", no_argument, NULL, 'b'},
+	{"bindir", required_argument, NULL, 'B'},
 	{"dry-run", no_argument, NULL, 'n'},
 	{"exclude-schema", required_argument, NULL, 'S'},
 	{"exclude-table", required_argument, NULL, 'T'},
@@ -82,6 +85,7 @@ help(const char *progname)
 	printf("  %s migrate DSN -- COMMAND...\n"
 		   "                                  run a command that changes the group's schema\n", progname);
 	printf("  %s status DSN           show each node's links and findings\n", progname);
+	printf("  %s check-swap DSN       list what would break under these binaries\n", progname);
 	printf("\nA DSN is a connection string, a URI or the name of a database.  libpq's\n"
 		   "environment variables and password file fill in the rest.\n");
 	printf("\nOptions for check and init:\n");
@@ -101,6 +105,9 @@ help(const char *progname)
 	printf("      --lift                    instead, lift this node's fence whatever it lacks\n");
 	printf("\nOptions for status:\n");
 	printf("      --json                    print JSON\n");
+	printf("\nOptions for check-swap:\n");
+	printf("      --back                    list what keeps the server from unpatched binaries\n");
+	printf("      --bindir=DIR              try the binaries in this folder\n");
 	printf("\nOther options:\n");
 	printf("  -n, --dry-run                 for init, join and remove, show what would be done\n");
 	printf("  -P, --progress                show progress\n");
@@ -135,6 +142,12 @@ parse_options(int argc, char **argv)
 		{
 			case 'a':
 				options.advertise = optarg;
+				break;
+			case 'B':
+				options.bindir = optarg;
+				break;
+			case 'b':
+				options.back = true;
 				break;
 			case 'e':
 				conninfo_validate(optarg, "--peer", true);
@@ -236,7 +249,7 @@ main(int argc, char **argv)
 			command = &commands[i];
 	}
 	if (command == NULL)
-		usage_error("the first argument must be check, init, join, remove, migrate, compare or status");
+		usage_error("the first argument must be check, init, join, remove, migrate, compare, status or check-swap");
 	trouble_is_2 = command->run == command_compare;
 
 	if (command->run == command_migrate && (options.command != NULL) + options.finish + options.lift != 1)

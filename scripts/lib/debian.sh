@@ -1,13 +1,18 @@
 # shellcheck shell=bash
 # Downloading from Debian's archive, without installing anything.
 
+# Print the URI of the archive that the system uses.
+debian_mirror() {
+	# shellcheck disable=SC2016
+	apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+		awk '$1 ~ /\/debian\/?$/ && !found { print $1; found = 1 }'
+}
+
 # download_debian_source PACKAGE FILE SUITE...: save the package's upstream
 # tarball, from the first suite that has it, as FILE.  A private list and state
 # leave the system's apt set-up alone and need no privileges.
 download_debian_source() (
-	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
-		awk '$1 ~ /\/debian\/?$/ && !found { print $1; found = 1 }')
+	mirror=$(debian_mirror)
 	keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 	[[ -n $mirror && -f $keyring ]] || return
 	state=$2.apt
