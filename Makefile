@@ -54,7 +54,7 @@ client-%:
 
 else
 
-.PHONY: help all demo check check-world soak check-abi check-patches lint bindir \
+.PHONY: help all demo check check-world soak check-abi check-packages check-patches lint bindir \
 	stock-bindir apply tree patches install deb dist clean
 .NOTPARALLEL:
 
@@ -64,6 +64,7 @@ help:
 	@echo 'make check-world            the same, and every test that PostgreSQL has'
 	@echo 'make soak                   test with Patroni, PgBouncer, pg_repack and many seeds'
 	@echo 'make check-abi              compare the ABI of the patched server with stock'
+	@echo 'make check-packages         as root, test the tarball, the .deb and the image'
 	@echo 'make check-patches          compile every patch without those that follow it'
 	@echo 'make lint                   run the linters'
 	@echo 'make -s bindir              print the bin folder of an optimised patched server'
@@ -88,6 +89,7 @@ check-world:
 
 soak:
 	@scripts/check --soak
+	@test -n "$$TESTS" || test "$$(id -u)" != 0 || scripts/check-packages
 
 tree:
 	@scripts/tree
@@ -95,7 +97,7 @@ tree:
 patches:
 	@scripts/tree --export
 
-demo check check-abi check-patches lint apply install deb dist clean:
+demo check check-abi check-packages check-patches lint apply install deb dist clean:
 	@scripts/$@
 
 endif

@@ -16,7 +16,7 @@
 #define OUR_SETTINGS(given) \
 	"SELECT 'error', format('setting %s in %s', name, place), 'an unpatched server does not know it', undo FROM " given "\n" \
 	"WHERE name ~ '^(conflict_|pg_retain[.])' OR name IN ('logical_stream_reports', 'max_tables_per_sync_worker',\n" \
-	"  'standby_csn_snapshots', 'wal_update_delta') ORDER BY 2"
+	"  'endpoint_probe_page_limit', 'standby_csn_snapshots', 'wal_update_delta') ORDER BY 2"
 
 #define IS_OUR_LABEL "provider ~ '^pg_retain([.]|$)'"
 

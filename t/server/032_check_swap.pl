@@ -81,7 +81,7 @@ is( join(' ', $findings =~ /collation "en-x-icu": its version would change from 
 # The way back from a group, with every setting that only we have
 my %known = map { $_ => 1 } split /\n/, $stock->sql('SELECT name FROM pg_settings');
 my @settings = grep { !$known{$_} } split /\n/,
-  $one->sql(q{SELECT name FROM pg_settings WHERE context <> 'internal' AND name !~ '^logical_stream_reports$|[.]'});
+  $one->sql(q{SELECT name FROM pg_settings WHERE context <> 'internal' AND name !~ '^debug_|^logical_stream_reports$|[.]'});
 
 $one->sql('CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES');
 $group->form;
@@ -97,7 +97,8 @@ unlike($findings, qr/DELETE FROM/, 'rows that are in use are not to be deleted')
 $group->dismiss($two);
 $one->sql(
 	sprintf q{CREATE SUBSCRIPTION "By hand" CONNECTION '%s dbname=postgres' PUBLICATION none
-			  WITH (retain_dead_tuples, max_retention_duration = '1h', origin = none, enabled = false)}, $two->connstr);
+			  WITH (retain_dead_tuples, max_retention_duration = '1h', origin = none, enabled = false, slot_name = by_hand)},
+	$two->connstr);
 $one->adjust_conf('postgresql.conf', $_, undef) for 'shared_preload_libraries', @settings;
 
 # Each round does what it is told.
