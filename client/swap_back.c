@@ -44,7 +44,7 @@ static const char *const in_cluster[] = {
 	"FROM pg_shseclabel WHERE " IS_OUR_LABEL " HAVING NOT bool_or(" IS_IN_USE_LABEL ")",
 
 	"SELECT 'warning', 'setting wal_update_delta', 'if it was ever on, an unpatched server cannot read the WAL of that time',\n"
-	"  'Run CHECKPOINT, let standbys and slots pass that, and take a new base backup after the swap.'\n"
+	"  'Run CHECKPOINT, let standbys and the restart_lsn of slots pass that, and take a new base backup after the swap.'\n"
 	"FROM pg_settings WHERE name = 'wal_update_delta'",
 	NULL
 };

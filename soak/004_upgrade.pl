@@ -262,7 +262,7 @@ sub go_back_after_move
 	return;
 }
 
-# Deltas are written only below wal_level = logical.
+# With "on", deltas are written only below wal_level = logical.
 sub replay_deltas
 {
 	my ($release) = @_;

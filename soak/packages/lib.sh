@@ -57,9 +57,9 @@ use_podman() {
 	export CONTAINERS_STORAGE_CONF=$scratch/storage.conf
 	printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n' \
 		"$work/containers" "/run/pg_retain-$(digest <<<"$work" | cut -c1-8)" >"$CONTAINERS_STORAGE_CONF"
-	# By default podman asks for higher limits than we may have.
+	# By default podman asks for higher limits than we may have, and crun for pure cgroups.
 	export CONTAINERS_CONF=$scratch/containers.conf
-	printf '[containers]\ndefault_ulimits = ["nofile=1024:4096", "nproc=4096:4096"]\n' >"$CONTAINERS_CONF"
+	printf '[containers]\ndefault_ulimits = ["nofile=1024:4096", "nproc=4096:4096"]\n[engine]\nruntime = "runc"\n' >"$CONTAINERS_CONF"
 }
 
 # bootstrap SUITE [PACKAGE...]: make the image localhost/SUITE from Debian's archive.
