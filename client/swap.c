@@ -15,6 +15,13 @@
 #include "fe_utils/string_utils.h"
 #include "swap.h"
 
+/* The server runs by what it read earlier. */
+static const char *const broken_files =
+"SELECT 'error', format('%s, line %s', file, line), error, 'No server would start with that.'\n"
+"FROM (SELECT sourcefile, sourceline, error FROM pg_file_settings WHERE error <> 'setting could not be applied'\n"
+"        AND error NOT LIKE '%without restarting%'\n"
+"      UNION ALL SELECT file_name, line_number, error FROM pg_hba_file_rules WHERE error IS NOT NULL AND type IS NULL) e (file, line, error)";
+
 /*
  * Report a row of such a query.  The database is NULL if it is about the cluster.
  */
@@ -75,6 +82,7 @@ command_check_swap(void)
 		report("error", psprintf("role \"%s\"", PQuser(node->conn)), "it is no superuser", "Connect as one.");
 	stop_at_errors();
 
+	report_query(node, broken_files);
 	if (options.back)
 		check_way_back(node);
 	stop_at_errors();

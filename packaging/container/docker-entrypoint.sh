@@ -62,6 +62,8 @@ initialize() {
 	for script in /var/lib/postgresql{,/data,/*/docker}/PG_VERSION; do
 		[[ ! -e $script ]] || die "$PGDATA is empty, but ${script%/*} has a database" "Set PGDATA to that, if it is of version 18."
 	done
+	[[ $PGDATA/ == /var/lib/postgresql/data/* ]] || ! mountpoint --quiet /var/lib/postgresql/data ||
+		die "the volume at /var/lib/postgresql/data would stay empty, as PGDATA is $PGDATA" "Mount it at /var/lib/postgresql."
 
 	eval "more=($POSTGRES_INITDB_ARGS)"
 	[[ -z $POSTGRES_PASSWORD ]] || more+=(--pwfile=/dev/fd/3)

@@ -22,6 +22,16 @@ sub findings { return join ' ', run_program('check-swap', @_); }
 like(findings($stock), qr/^0 .*Nothing stands in the way/s, 'a plain cluster');
 like(findings($stock, '--bindir=/nowhere'), qr/^1 .*with the programs in "\/nowhere"/, 'a folder without binaries');
 
+foreach my $file (qw(postgresql.conf pg_hba.conf))
+{
+	my $path = $stock->data_dir . "/$file";
+
+	copy($path, "$path.good") or die "copy: $!";
+	$stock->append_conf($file, 'misspelt on');
+	like(findings($stock), qr/^1 error: .*$file, line \d+: .*No server would start/s, "a mistake in $file");
+	copy("$path.good", $path) or die "copy: $!";
+}
+
 # An extension from elsewhere, whose library is then lost.  The tests' own build has no lz4 or XML.
 my $folder = PostgreSQL::Test::Utils::tempdir;
 my ($libdir) = run_command([ "$stock_bin/pg_config", '--pkglibdir' ]);
