@@ -16,7 +16,7 @@
 #define OUR_SETTINGS(given) \
 	"SELECT 'error', format('setting %s in %s', name, place), 'an unpatched server does not know it', undo FROM " given "\n" \
 	"WHERE name ~ '^(conflict_|pg_retain[.])' OR name IN ('logical_stream_reports', 'max_tables_per_sync_worker',\n" \
-	"  'endpoint_probe_page_limit', 'standby_csn_snapshots', 'wal_update_delta') ORDER BY 2"
+	"  'endpoint_probe_page_limit', 'standby_csn_snapshots', 'sync_batch_copy_timeout', 'wal_update_delta') ORDER BY 2"
 
 #define IS_OUR_LABEL "provider ~ '^pg_retain([.]|$)'"
 
@@ -73,7 +73,7 @@ static const char *const in_each_database[] = {
 	"SELECT 'error', 'extension ' || extname, 'it needs a patched server',\n"
 	"  CASE WHEN EXISTS (SELECT FROM " SUBSCRIPTIONS " WHERE " RESOLVES ") THEN 'Drop it once no subscription resolves conflicts.'\n"
 	"    ELSE format('DROP EXTENSION %I;', extname) END\n"
-	"FROM pg_extension WHERE extname = 'pg_retain'",
+	"FROM pg_extension WHERE extname IN ('pg_retain', 'tablesync_batches') ORDER BY extname",
 
 	"SELECT 'error', 'pg_seclabel', format('it has rows of pg_retain that are of no more use (%s)', count(*)),\n"
 	"  $$DELETE FROM pg_seclabel WHERE " IS_OUR_LABEL ";$$\n"
