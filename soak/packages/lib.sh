@@ -55,7 +55,7 @@ use_podman() {
 	"$top/scripts/deps" containers
 	lock containers
 	export CONTAINERS_STORAGE_CONF=$scratch/storage.conf
-	printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n' \
+	printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n[storage.options.overlay]\nskip_mount_home = "true"\n' \
 		"$work/containers" "/run/pg_retain-$(digest <<<"$work" | cut -c1-8)" >"$CONTAINERS_STORAGE_CONF"
 	# By default podman asks for higher limits than we may have, and crun for pure cgroups.
 	export CONTAINERS_CONF=$scratch/containers.conf
