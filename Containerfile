@@ -3,7 +3,7 @@ ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends make ca-certificates curl tzdata
-COPY scripts/deps /src/scripts/
+COPY scripts/deps scripts/unprivileged /src/scripts/
 COPY scripts/lib /src/scripts/lib
 RUN /src/scripts/deps build features deb
 COPY . /src
