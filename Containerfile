@@ -7,6 +7,7 @@ COPY scripts/deps scripts/unprivileged /src/scripts/
 COPY scripts/lib /src/scripts/lib
 RUN /src/scripts/deps build features deb
 COPY . /src
+ENV LANG=C.UTF-8
 ARG PG_SOURCE
 ARG SERIES
 ARG MESON_OPTIONS
