@@ -139,8 +139,10 @@ scratch_try(const char *config, const char *code)
 			return trial->failure;
 	}
 
-	trial = pg_malloc_object(Trial);
-	*trial = (Trial) {done, pg_strdup(config), pg_strdup(code)};
+	trial = pg_malloc0_object(Trial);
+	trial->next = done;
+	trial->config = pg_strdup(config);
+	trial->code = pg_strdup(code);
 	done = trial;
 
 	write_file("postgresql.auto.conf", config);

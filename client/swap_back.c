@@ -18,6 +18,12 @@
 	"WHERE name ~ '^(conflict_|pg_retain[.])' OR name IN ('logical_stream_reports', 'max_tables_per_sync_worker',\n" \
 	"  'endpoint_probe_page_limit', 'standby_csn_snapshots', 'sync_batch_copy_timeout', 'wal_update_delta') ORDER BY 2"
 
+/* In the shape of CLUSTER_SETTINGS */
+#define GRANTED_SETTINGS \
+	"(SELECT DISTINCT parname, 'a grant to ' || who, format('REVOKE ALL ON PARAMETER %s FROM %s CASCADE;', parname, who)\n" \
+	" FROM pg_parameter_acl, aclexplode(paracl), coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') who\n" \
+	" WHERE grantee <> 10) given (name, place, undo)"
+
 #define IS_OUR_LABEL "provider ~ '^pg_retain([.]|$)'"
 
 /* Until all of these are gone, our other rows are in use. */
@@ -25,6 +31,8 @@
 
 static const char *const in_cluster[] = {
 	OUR_SETTINGS(CLUSTER_SETTINGS),
+
+	OUR_SETTINGS(GRANTED_SETTINGS),
 
 	"SELECT 'error', format('setting %s in %s', name, place), 'it names the library pg_retain, which needs a patched server',\n"
 	"  'Take that out of the list.'\n"
@@ -44,8 +52,13 @@ static const char *const in_cluster[] = {
 	"FROM pg_shseclabel WHERE " IS_OUR_LABEL " HAVING NOT bool_or(" IS_IN_USE_LABEL ")",
 
 	"SELECT 'warning', 'setting wal_update_delta', 'if it was ever on, an unpatched server cannot read the WAL of that time',\n"
-	"  'Run CHECKPOINT, let standbys and the restart_lsn of slots pass that, and take a new base backup after the swap.'\n"
+	"  'Run CHECKPOINT, let the standbys replay it, and take a new base backup after the swap.'\n"
 	"FROM pg_settings WHERE name = 'wal_update_delta'",
+
+	"SELECT 'warning', 'slot ' || slot_name,\n"
+	"  format('it decodes from %s, which fails if wal_update_delta was \"all\" at any time since', restart_lsn),\n"
+	"  'If it was, let its consumer run until its restart_lsn has passed that time.'\n"
+	"FROM pg_replication_slots, pg_settings WHERE name = 'wal_update_delta' AND plugin IS NOT NULL AND restart_lsn IS NOT NULL ORDER BY 2",
 	NULL
 };
 
@@ -66,7 +79,7 @@ static const char *const in_each_database[] = {
 	"FROM " SUBSCRIPTIONS " WHERE s.oid IN (SELECT objoid FROM pg_shseclabel WHERE " IS_IN_USE_LABEL ") ORDER BY 2",
 
 	"SELECT 'error', 'subscription ' || quote_ident(subname), 'an unpatched server cannot resume the batches of its synchronization',\n"
-	"  'Let all its tables get ready.'\n"
+	"  'Let all its tables get ready.  Take one that cannot out of the publication, and refresh the subscription.'\n"
 	"FROM " SUBSCRIPTIONS " WHERE EXISTS (SELECT FROM pg_settings WHERE name = 'max_tables_per_sync_worker')\n"
 	"  AND s.oid IN (SELECT srsubid FROM pg_subscription_rel WHERE srsubstate IN ('d', 'f', 's')) ORDER BY 2",
 

@@ -97,6 +97,7 @@ $one->sql('CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES'
 $group->form;
 $one->sql("ALTER SYSTEM SET $_ = '" . $one->sql("SHOW $_") . "'") for @settings;
 $one->sql("ALTER ROLE CURRENT_USER IN DATABASE postgres SET conflict_retention_move_delay = '1min'");
+$one->sql('CREATE ROLE app; GRANT SET ON PARAMETER conflict_retention_move_delay TO app, PUBLIC');
 $findings = findings($one, '--back');
 is(join(' ', grep { $findings !~ /error: setting $_ in / } @settings), '', 'each of our settings is listed');
 like($findings, qr/$_/, $_)
@@ -122,8 +123,8 @@ like(findings($one, '--back', "--bindir=$stock_bin"), qr/^0 /, 'the remedies cle
 $one->stop;
 $one->set_install_path($stock->install_path);
 $one->start;
-is($one->sql('SELECT count(*) FROM pg_seclabel UNION ALL SELECT count(*) FROM pg_shseclabel'),
-	"0\n0", 'no row of ours is left');
+is($one->sql("SELECT count(*) FROM $_"), 0, "no row of ours is left in $_")
+  for qw(pg_seclabel pg_shseclabel pg_parameter_acl pg_db_role_setting);
 is($one->sql('INSERT INTO t DEFAULT VALUES; SELECT count(*) FROM t'), 2, 'and the unpatched server works');
 
 done_testing();
