@@ -175,11 +175,14 @@ copy_extension() {
 	extension_files | (cd "$top" && xargs -d '\n' cp --parents --no-preserve=mode -t "$ext")
 }
 
-# install_extension BINDIR: build it with PGXS and install it for that server.
+# install_extension BINDIR [DESTDIR]: build it with PGXS and install it for that
+# server.  The program must look for libpq where a staged server is going to be.
 install_extension() {
+	local libdir
+	libdir=$("$1/pg_config" --libdir)
 	copy_extension
 	step "Building the extension" "$flavour-extension" \
-		env -u DESTDIR -u prefix make -C "$ext" -j "$jobs" PG_CONFIG="$1/pg_config" install
+		env -u DESTDIR -u prefix make -C "$ext" -j "$jobs" PG_CONFIG="$1/pg_config" rpathdir="${libdir#"${2:-}"}" install
 }
 
 # Make sure that the flavour in use is installed in the work folder; set $bindir.
