@@ -67,7 +67,7 @@ bootstrap() {
 	! podman image exists "localhost/$1" || return 0
 	# It reaches the archive on the same terms as this machine.
 	apt-config dump Acquire::http Acquire::https Acquire::Check-Date Acquire::Check-Valid-Until >"$scratch/apt.conf"
-	step "Bootstrapping Debian $1" "bootstrap-$1" \
+	LC_ALL=C.UTF-8 step "Bootstrapping Debian $1" "bootstrap-$1" \
 		mmdebstrap --variant=apt --include="debconf ${*:2}" --dpkgopt=force-unsafe-io --aptopt="$scratch/apt.conf" \
 		--keyring=/usr/share/keyrings/debian-archive-keyring.gpg "$1" "$scratch/root.tar" "$(debian_mirror)"
 	podman import --quiet "$scratch/root.tar" "localhost/$1" >/dev/null
