@@ -65,7 +65,7 @@ SCENARIOS = [
         RANGE,
         (
             Ratio("patched over stock", RANGE_PATCHED, RANGE_STOCK, target=20),
-            Ratio("patched: ten times as many deleted", RANGE_TENFOLD, RANGE_PATCHED, target=0.5),
+            Ratio("patched: ten times as many deleted", RANGE_TENFOLD, RANGE_PATCHED, target=0.95),
         ),
         series=SERIES,
     ),
