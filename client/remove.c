@@ -390,10 +390,11 @@ repair_survivors(void)
 
 /*
  * Make the survivors equal, unless they must be so already.  The model is the one that has
- * most of the leaver's changes, among those whose rows are not in doubt.
+ * most of the leaver's changes, among those whose rows are not in doubt.  Once the leaver
+ * is "drained", each has all of its clients' writes, however far another has skipped.
  */
 static void
-level_survivors(bool differ)
+level_survivors(bool differ, bool drained)
 {
 	Standing	best = {0};
 	uint64		furthest = 0;
@@ -411,7 +412,7 @@ level_survivors(bool differ)
 	}
 
 	differ = differ && survivors.size > 1;
-	if (differ && (best.in_doubt || best.position < furthest) && !options.force)
+	if (differ && (best.in_doubt || (best.position < furthest && !drained)) && !options.force)
 	{
 		pg_log_error("the nodes that stay need a repair, but the rows of the one that got furthest are in doubt");
 		pg_log_error_hint("See \"pg_retain status\".  Use retain.confirm_equal() on the node that is right, or --force to repair from %s.",
@@ -465,6 +466,7 @@ int
 command_remove(void)
 {
 	Node	   *via = node_connect(options.via);
+	bool		drain;
 
 	node_require_current(via);
 	node_describe(via);
@@ -483,11 +485,12 @@ command_remove(void)
 		return 0;
 	}
 
-	if (leaver != NULL && !options.force && !leaver->joining)
+	drain = leaver != NULL && !options.force && !leaver->joining;
+	if (drain)
 		drain_leaver();
 	progress("cutting its links");
 	cut_links();
-	level_survivors(end_migration() || options.leavers.head->next != NULL);
+	level_survivors(end_migration() || options.leavers.head->next != NULL, drain);
 
 	drop_links();
 

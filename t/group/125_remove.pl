@@ -64,9 +64,9 @@ $group->dismiss($five, '--via', $one);
 is($group->differences . $two->rows('t'), '(1,2) (2,20) (4,40) (10,101) (11,100)', 'all are kept, unless deleted later');
 is(join('', $group->on_all('SELECT count(*) FROM retain.divergences')), '0000', 'and no doubt is left');
 
-# The first node gets furthest only by skipping.
+# The first node gets furthest only by skipping, past the row and a checkpoint.
 $group->link($four, $_)->stall for $one, $two, $three;
-$four->sql('INSERT INTO t VALUES (5, 5)');
+$four->sql('INSERT INTO t VALUES (5, 5); CHECKPOINT');
 $one->sql("SELECT pg_replication_origin_advance('pg_' || oid, '" . $four->lsn('flush') . "') FROM pg_subscription WHERE subname = 'pg_retain_d'");
 $group->link($four, $_)->release for $one, $two, $three;
 $group->link($four, $_)->catch_up for $one, $two, $three;
