@@ -68,13 +68,15 @@ node_label(Node *node)
 }
 
 /*
- * Exit unless a superuser can use all of this release's extension there.
+ * Exit unless a superuser can use all of this release's extension there, and write.
  */
 void
 node_require_current(Node *node)
 {
 	if (!query_is_true(node, "SELECT current_setting('is_superuser')::bool"))
 		pg_fatal("the role for %s is no superuser", node->title);
+	if (query_is_true(node, "SELECT pg_is_in_recovery()"))
+		pg_fatal("%s is a standby; use its primary", node->title);
 	if (!query_is_true(node, "SELECT to_regprocedure('retain._lacks(timestamptz)') IS NOT NULL"))
 	{
 		pg_log_error("%s lacks the extension pg_retain of this release", node->title);

@@ -9,7 +9,7 @@ use Retain::Group;
 use Retain::Program;
 use Test::More;
 
-my $group = Retain::Group->create(2, conf => 'wal_sender_timeout = 2s');
+my $group = Retain::Group->create(2);
 my ($one, $two) = $group->nodes;
 
 $one->sql(
@@ -83,9 +83,9 @@ $writer = $two->background_psql('postgres');
 
 my $pid = $writer->query_safe('BEGIN; INSERT INTO t VALUES (2, 2); SELECT pg_backend_pid();');
 
-like((run_program('migrate', $one, '--timeout=1s', '--', 'true'))[1],
-	qr/node "b" has a transaction that keeps writing, in process $pid/, 'a long transaction is named');
-is($two->error('SET lock_timeout = 10; UPDATE t SET v = 12 WHERE id = 1'), '', 'and nothing stays fenced');
+like(run_out_of_time(qr/in process/, 'migrate', $one, '--', 'true'),
+	qr/^1\n.*node "b" has a transaction that keeps writing, in process $pid/, 'a long transaction is named');
+is($two->sql('SELECT migrating_node FROM retain.node'), '', 'and nothing stays fenced');
 $writer->query_safe('COMMIT');
 $writer->quit;
 
@@ -100,8 +100,9 @@ is($group->migrate('UPDATE t SET w = id; ALTER TABLE t ALTER w SET NOT NULL, DRO
 	"4\n", 'a backfill sees every row, and no loser');
 
 # The statement outlasts wal_sender_timeout, and more follows than a socket holds.
+$one->configure(wal_sender_timeout => '8s');
 is($group->migrate(<<'SQL'), '', 'a long statement');
-CREATE FUNCTION slow() RETURNS bool LANGUAGE sql RETURN pg_sleep(3 * (current_setting('conflict_node_id')::int - 1)) IS NOT NULL;
+CREATE FUNCTION slow() RETURNS bool LANGUAGE sql RETURN pg_sleep(10 * (current_setting('conflict_node_id')::int - 1)) IS NOT NULL;
 BEGIN;
 CREATE MATERIALIZED VIEW slow AS SELECT slow();
 CREATE TABLE filler AS SELECT repeat('x', 1000) FROM generate_series(1, 20000);

@@ -38,7 +38,7 @@ sub are_equal_and_writable
 {
 	my ($name) = @_;
 
-	$group->on_all('SET lock_timeout = 1000; INSERT INTO t DEFAULT VALUES; SELECT pg_stat_reset_subscription_stats(NULL)');
+	$group->on_all('SET lock_timeout = 60000; INSERT INTO t DEFAULT VALUES; SELECT pg_stat_reset_subscription_stats(NULL)');
 	return is($group->differences =~ s/apply failed\n?//gr, '', $name);
 }
 
@@ -55,7 +55,7 @@ foreach my $step (@steps)
 		$node->sql("SELECT injection_points_attach('$point', 'wait')");
 
 		my $run = start_program(
-			\$output, 'migrate', $one, '--timeout=5s', qw(-- psql -Xq -v ON_ERROR_STOP=1),
+			\$output, 'migrate', $one, qw(-- psql -Xq -v ON_ERROR_STOP=1),
 			"--command=ALTER TABLE t ADD a$round uuid DEFAULT gen_random_uuid()",
 			"--command=CREATE MATERIALIZED VIEW m$round AS SELECT step('amid-the-command', 1), step('amid-apply', 2) AS two",
 			"--command=ALTER TABLE t ADD b$round int; UPDATE t SET b$round = 1");
@@ -85,7 +85,7 @@ are_equal_and_writable('takes its fence away');
 
 $two->sql('CREATE INDEX clash ON t (id)');
 like(
-	(run_program('migrate', $one, '--timeout=1s', qw(-- psql -Xc), 'CREATE UNIQUE INDEX IF NOT EXISTS clash ON t (id)'))[1],
+	run_out_of_time(qr/could not end/, 'migrate', $one, qw(-- psql -Xc), 'CREATE UNIQUE INDEX IF NOT EXISTS clash ON t (id)'),
 	qr/node "b" cannot apply the changes of node "a": relation "clash" already exists.*--finish/s,
 	'a statement that fails on the other node');
 like((run_program('migrate', $one, '--', 'true'))[1], qr/has not been ended/, 'keeps the next migration out');

@@ -43,7 +43,7 @@ foreach my $file (@files)
 	my $log = "$PostgreSQL::Test::Utils::log_path/$file.out";
 
 	# psql goes on after an error.
-	must_run('migrate', $one, '--timeout=10s', '--', 'sh', '-c', 'psql -Xe -f "$0" >"$1" 2>&1',
+	must_run('migrate', $one, '--', 'sh', '-c', 'psql -Xe -f "$0" >"$1" 2>&1',
 		"$ENV{REGRESS_SOURCE}/sql/$file.sql", $log);
 	is($group->differences, '', $file) or last;
 

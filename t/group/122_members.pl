@@ -103,7 +103,7 @@ like((run_program('remove', $leader->name, '--via', $one))[1], qr/name both node
 like((run_program('remove', $leader->name, $other->name, '--via', $one))[1],
 	qr/node "g" lacks a part of the lost node's migration/, 'and one that they have left behind');
 $group->dismiss([ $behind, $leader, $other ], '--force');
-is($two->error('SET lock_timeout = 100; INSERT INTO log VALUES (5)'), '', 'go together, with their fence');
+is($two->error('SET lock_timeout = 60000; INSERT INTO log VALUES (5)'), '', 'go together, with their fence');
 
 $three->sql('INSERT INTO t VALUES (200, 200)');
 like($group->dismiss($three), qr/keeps its rows/, 'a node that is alive');

@@ -120,10 +120,14 @@ like(compared($one, '--repair'), qr/^2\n.*only rows can be repaired/s, 'cannot b
 damage($two, 'ALTER TABLE t DROP extra');
 
 $group->link($one, $two)->stall;
-like(compared($three, '--timeout=1s'), qr/^2\n.*node "b" has not got all changes in time: .*"pg_retain_a" is disabled/, 'a link that is down');
+like(run_out_of_time(qr/disabled/, 'compare', $three),
+	qr/^2\n.*node "b" has not got all changes in time: .*"pg_retain_a" is disabled/, 'a link that is down');
 $two->stop;
 like(compared($one), qr/^2\n.*could not reach/, 'a node that is');
 like(compared($one, '--nonsense'), qr/^2\n/, 'a bad option');
+$three->set_standby_mode;
+$three->restart;
+like(compared($three), qr/^2\n.* is a standby/, 'a standby');
 $_->stop for $one, $three;
 
 # A pair that was made by hand

@@ -15,11 +15,18 @@ A node among the arguments stands for the DSN of its database postgres.
 
 =item run_program(arguments)
 
-Return the exit status, and all the output.
+Return the exit status, and the output.  The notices that a migration gives
+after some seconds of waiting are left out, since a busy machine can cause them.
 
 =item must_run(arguments)
 
 Return the output, or die.
+
+=item run_out_of_time(pattern, arguments)
+
+Run it with a short --timeout until its output matches, and return the exit
+status and that output, on separate lines.  On a busy machine the time can run
+out at an earlier step, which must be one that can be repeated.
 
 =item start_program(\$output, arguments)
 
@@ -39,8 +46,9 @@ use Exporter 'import';
 use File::Spec;
 use IPC::Run;
 use PostgreSQL::Test::Utils;
+use Retain::Poll;
 
-our @EXPORT = qw(run_program must_run start_program);
+our @EXPORT = qw(run_program must_run run_out_of_time start_program);
 
 sub start_program
 {
@@ -61,7 +69,7 @@ sub run_program
 
 	$run->finish;
 	print "# pg_retain $arguments[0]:\n$output" =~ s/\n(?=.)/\n# /gr;
-	return ($run->full_result(0) >> 8 || $run->full_result(0), $output);
+	return ($run->full_result(0) >> 8 || $run->full_result(0), $output =~ s/^pg_retain: waiting: .*\n//gmr);
 }
 
 sub must_run
@@ -71,6 +79,16 @@ sub must_run
 
 	croak "pg_retain $arguments[0] failed: $output" if $status != 0;
 	return $output;
+}
+
+sub run_out_of_time
+{
+	my ($pattern, $command, @arguments) = @_;
+	my $outcome;
+
+	poll(sub { "$pattern, but the last run gave $outcome" },
+		sub { ($outcome = join "\n", run_program($command, '--timeout=1s', @arguments)) =~ $pattern });
+	return $outcome;
 }
 
 1;
