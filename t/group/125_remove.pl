@@ -6,6 +6,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Group;
+use Retain::Poll;
 use Retain::Program;
 use Test::More;
 
@@ -28,7 +29,7 @@ my $hba = $five->data_dir . '/pg_hba.conf';
 rename $hba, "$hba.open" or die "rename: $!";
 $five->append_conf('pg_hba.conf', 'local all all reject');
 $five->reload;
-note('waiting for the reload') while $five->psql('postgres', 'SELECT') == 0;
+poll('the reload', sub { $five->psql('postgres', '') != 0 });
 like(remove($five), qr/rejects connection.*server is running/s, 'a node that turns the program away is not lost');
 rename "$hba.open", $hba or die "rename: $!";
 $five->reload;

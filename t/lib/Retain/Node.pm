@@ -34,8 +34,9 @@ use parent 'PostgreSQL::Test::Cluster';
 use Carp;
 use File::Basename          qw(dirname);
 use File::Spec;
+use File::Temp;
 use IPC::Run;
-use PostgreSQL::Test::Utils qw(run_command slurp_file);
+use PostgreSQL::Test::Utils qw(append_to_file run_command slurp_file);
 use Retain::Poll;
 
 my $base_conf = <<'EOF';
@@ -381,11 +382,15 @@ sub wait_until
 	my ($self, $query, $expected, $dbname) = @_;
 	my ($out, $err);
 
+	# Writing to psql's input would break the pipe if it cannot connect yet.
+	my $script = File::Temp->new;
+
+	append_to_file($script->filename, $query);
 	$expected //= 't';
 	poll(
 		sub { "\"$expected\" from: $query\nlast output: $out$err" },
 		sub {
-			(undef, $out, $err) = $self->psql($dbname // 'postgres', $query);
+			(undef, $out, $err) = $self->psql($dbname // 'postgres', '', extra_params => [ '--file' => $script->filename ]);
 			$err eq ''
 			  && (ref $expected ? $out =~ $expected : $out eq $expected);
 		});
