@@ -85,7 +85,7 @@ my $pid = $writer->query_safe('BEGIN; INSERT INTO t VALUES (2, 2); SELECT pg_bac
 
 like(run_out_of_time(qr/in process/, 'migrate', $one, '--', 'true'),
 	qr/^1\n.*node "b" has a transaction that keeps writing, in process $pid/, 'a long transaction is named');
-is($two->sql('SELECT migrating_node FROM retain.node'), '', 'and nothing stays fenced');
+is($two->error('SET lock_timeout = 60000; UPDATE t SET v = 12 WHERE id = 1'), '', 'and nothing stays fenced');
 $writer->query_safe('COMMIT');
 $writer->quit;
 

@@ -15,8 +15,7 @@ my $clock = PostgreSQL::Test::Utils::tempdir() . '/clock';
 
 append_to_file($clock, "+0\n");
 $one->set_clock_file($clock);
-$one->stop;
-$one->start;
+$one->restart;
 $one->sql('CREATE TABLE log (id int)');
 $group->form;
 
