@@ -213,11 +213,12 @@ compare_group(Group *group, bool repair)
 	Group	   *readers;
 	int64		different = -1;
 	bool		repaired = false;
+	bool		schemas_differ;
 	bool		missed_ddl;
 
 	require_alike(group);
 	readers = connect_again(group);
-	missed_ddl = group->nodes[0]->number != 0 && compare_schemas(readers);
+	schemas_differ = group->nodes[0]->number != 0 && compare_schemas(readers);
 	if (repair)
 		make_origins(group, 1);
 
@@ -233,6 +234,7 @@ compare_group(Group *group, bool repair)
 		repaired = repaired || (repair && different > 0);
 	}
 	drop_origins();
+	missed_ddl = schemas_differ && may_have_missed_ddl(group);
 
 	/*
 	 * A node that has lost its own rows has lost its place in their

@@ -31,7 +31,7 @@ static const char *const objects =
 "  AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'e')";
 
 /*
- * Returns true if they differ, and a node may have missed DDL.
+ * Warn of each difference, and return true if there is one.
  */
 bool
 compare_schemas(Group *group)
@@ -53,10 +53,19 @@ compare_schemas(Group *group)
 						   PQgetvalue(result, i, 0), PQgetvalue(result, i, 1));
 		differ = differ || PQntuples(result) > 0;
 	}
+	return differ;
+}
 
+/*
+ * Has a node lost changes that it cannot put down to a table?  Its workers are
+ * sure to have noticed that only once it has reached a floor.
+ */
+bool
+may_have_missed_ddl(Group *group)
+{
 	foreach_member(node, group)
 	{
-		if (differ && query_is_true(node, "SELECT count(*) > 0 FROM retain._links(), retain._divergences(subid) WHERE relid IS NULL"))
+		if (query_is_true(node, "SELECT count(*) > 0 FROM retain._links(), retain._divergences(subid) WHERE relid IS NULL"))
 			return true;
 	}
 	return false;

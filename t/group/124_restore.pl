@@ -60,6 +60,10 @@ foreach my $kind (qw(backup backup_fs_cold))
 
 $three->backup('old_schema');
 $group->migrate('ALTER TABLE t ALTER v SET DEFAULT 9');
+
+my $migrated = $one->lsn('flush');
+
+$one->wait_until("SELECT bool_and(confirmed_flush_lsn >= '$migrated') FROM pg_replication_slots WHERE slot_type = 'logical'");
 $three->stop('immediate');
 rmtree($three->data_dir);
 PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . '/old_schema', $three->data_dir);
@@ -69,5 +73,26 @@ must_run('join', $three, '--via', $one);
 like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*may have missed a migration)/s,
 	'a backup from before a migration');
 isnt($three->sql('TABLE retain.divergences'), '', 'keeps its errors');
+
+# The loss comes to light only when the schemas have been compared.
+my $locker = $two->background_psql('postgres');
+my $link = $group->link($one, $three);
+my $output = '';
+
+$group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
+$locker->query_safe('BEGIN; LOCK log');
+
+my $run = start_program(\$output, 'compare', $one);
+
+$two->wait_until('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+$link->stall;
+$one->sql(
+	"SELECT pg_drop_replication_slot('$link->{slot}'); CREATE TEMP TABLE moves_wal ();
+	 SELECT pg_create_logical_replication_slot('$link->{slot}', 'pgoutput')");
+$link->release;
+$three->wait_until('SELECT count(*) > 0 FROM retain.divergences');
+$locker->quit;
+$run->finish;
+like($run->result . " $output", qr/^1 .*may have missed a migration/s, 'a loss that is noticed late');
 
 done_testing();
