@@ -57,9 +57,11 @@ is( $sub->sql(
 
 $sub->sql('ALTER SUBSCRIPTION "My ""sub" SET (max_retention_duration = 150)');
 mends($sub, "finding = 'limit_too_short'", 'limit_too_short');
-$sub->sql(
-	q{ALTER SUBSCRIPTION "My ""sub" SET (max_retention_duration = '1h');
-	  ALTER SUBSCRIPTION "My ""sub" DISABLE});
+$sub->sql(q{ALTER SUBSCRIPTION "My ""sub" SET (max_retention_duration = '1h')});
+
+# The short limit may have stopped retention.
+$pair->another(name => 'My "sub')->wait_for_horizon;
+$sub->sql('ALTER SUBSCRIPTION "My ""sub" DISABLE');
 mends($sub, "detail LIKE '%waiting for: disabled'",
 	'a disabled subscription');
 $sub->sql('ALTER SUBSCRIPTION "My ""sub" RENAME TO sub');
@@ -118,7 +120,7 @@ foreach my $case ([ 5, 'ahead' ], [ -5, 'behind' ])
 	$pub->stop;
 	$pub->set_clock($seconds);
 	$pub->start;
-	$sub->sql('SELECT pg_current_xact_id()');
+	$pair->wait_for_clock_difference($seconds);
 	like(
 		wait_for_finding(
 			$sub,

@@ -46,7 +46,7 @@ foreach my $node ($pub, $sub)
 		qq{$down AND severity = 'error' AND object = 'public."T t"'
 		   AND detail ~ 'conflict=insert_exists .*finished at'});
 
-	like($node->sql($command), qr/424242/,
+	ok($node->wait_until($command, qr/424242/),
 		$node->name . ': the command shows the conflict');
 }
 is(findings($sub, "$down AND detail || command LIKE '%424242%'"),
@@ -55,8 +55,8 @@ is(findings($sub, "$down AND detail || command LIKE '%424242%'"),
 my $since = $pair->status('apply_down_since');
 wait_for_retries($sub);
 is($pair->status('apply_down_since'), $since, 'reconnecting is no recovery');
-is($pair->status("apply_lag >= now() - apply_down_since"),
-	't', 'the lag counts from the commit that is stuck');
+ok($pair->wait_for_status('apply_lag >= now() - apply_down_since'),
+	'the lag counts from the commit that is stuck');
 
 my ($skip) = wait_for_finding($sub, "$down AND detail LIKE '%conflict=%'") =~
   /^-- (ALTER .* SKIP .*)$/m;

@@ -63,11 +63,12 @@ $pair{$_}->catch_up for qw(idle silent);
 $stopped_pid = $pub->sql(
 	"SELECT pid FROM pg_stat_replication WHERE application_name = 'silent'");
 kill 'STOP', $stopped_pid;
-my $start = time;
+
+my $start = $sub->sql('SELECT now()');
 
 is($sub->sql("$check AND object = 'silent'"), '', 'a short silence is none');
-$sub->wait_until("$check AND object = 'silent'", qr/./);
-cmp_ok(time - $start, '<', 30, 'a silent network shows within 30 seconds');
+$sub->wait_until("SELECT now() > timestamptz '$start' + interval '29 s'");
+isnt($sub->sql("$check AND object = 'silent'"), '', 'a silent network shows within 30 seconds');
 
 is( $sub->wait_until($check, qr/resolving/),
 	"resolving|subscription resolving has been disabled\n"

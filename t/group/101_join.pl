@@ -8,6 +8,7 @@ use warnings FATAL => 'all';
 use JSON::PP;
 use PostgreSQL::Test::Utils;
 use Retain::Group;
+use Retain::Poll;
 use Retain::Program;
 use Test::More;
 
@@ -33,6 +34,9 @@ my $passfile = PostgreSQL::Test::Utils::tempdir() . '/pgpass';
 append_to_file($passfile, '*:*:*:admin:' . $password =~ s/\\/\\\\/r . "\n");
 chmod 0600, $passfile or die "could not protect the password file: $!";
 local $ENV{PGPASSFILE} = $passfile;
+
+# Let its sessions be told from ours.
+delete $ENV{PGAPPNAME};
 
 my ($old_dsn, $new_dsn) = map { $_->connstr($db) . ' user=admin' } $group->nodes;
 my @join = ('join', $new_dsn, '--via', $old_dsn, '--name', q{it's "two"}, '--progress');
@@ -174,7 +178,8 @@ is($new->sql('SELECT count(*) FROM "own ""rows"""', $db), 0, 'an excluded table 
 is($new->sql("SELECT tableowner FROM pg_tables WHERE tablename = 't'", $db), 'app', 'owners are kept');
 like(must_run(@join), qr/a group already/, 'joining again does nothing');
 
-my $text = must_run('status', $old_dsn);
+# A slow step can have held up a horizon for a moment.
+my $text = poll('a status without findings', sub { my ($code, $report) = run_program('status', $old_dsn); $code == 0 && $report =~ /No findings.*No findings/s && $report });
 
 like($text, qr/Node "node1".* up .*No findings.*Node "it's "two"", number 2.* up .*No findings/s, 'status');
 $new->sql('ALTER SUBSCRIPTION pg_retain_node1 DISABLE', $db);

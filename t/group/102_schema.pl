@@ -76,7 +76,7 @@ ends_as(
 	'seen', '(1,one) (,n) (,n)', 'of two such rows with one unique value, the later stays');
 
 is_deeply(
-	[ $group->on_all("SELECT string_agg(finding || ' ' || object, ',') FROM retain.check() WHERE finding <> 'gap'") ],
+	[ $group->on_all("SELECT string_agg(finding || ' ' || object, ',') FROM retain.check('3 min') WHERE finding <> 'gap'") ],
 	[ ('unique_collision public.seen') x 2 ],
 	'that is the only finding');
 is_deeply([ $group->on_all('SELECT apply_error_count FROM pg_stat_subscription_stats') ], [ 0, 0 ], 'apply never failed');

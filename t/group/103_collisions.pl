@@ -117,7 +117,7 @@ like($one->sql($command), qr/"email": "x"/, 'it outlasts the history, and retain
 $one->configure('pg_retain.history_duration' => undef);
 like($one->error("SET ROLE reader; SELECT retain.dismiss('t')"), qr/must be owner/, 'the owner dismisses it');
 is($one->sql(q{SELECT retain.dismiss('t', '{"id": 1}'), retain.dismiss('t', '{"id": 2}')}), '0|1', 'by its key');
-is($one->sql('SELECT count(*) FROM retain.check()'), 0, 'which ends the finding');
+is($one->sql("SELECT count(*) FROM retain.check('3 min')"), 0, 'which ends the finding');
 $one->sql('DELETE FROM t');
 $group->settle;
 

@@ -70,6 +70,14 @@ foreach my $size (split ' ', $ENV{GROUP_SIZES} // '2 3')
 	Retain::CoarseClock->start(0.125, 1, @nodes);
 	$scenario->('tied commit times', pace => 0);
 
+	# Clients that happen to take turns make no tie.
+	for (1 .. 5)
+	{
+		last if $churn->ties;
+		@unused = @seeds;
+		$scenario->('tied commit times, again', pace => 0);
+	}
+
 	note $churn->losers . ' rows lost a collision, and ' . $churn->ties . ' commit times tied';
 	cmp_ok($churn->losers, '>', ($size > 3 ? 0.5 : 2) * @seeds, 'there were collisions');
 	cmp_ok($churn->ties, '>', 0, 'and ties');

@@ -148,6 +148,6 @@ is((run_program('migrate', $one, '--', 'sh', '-c', 'kill $$'))[0], 143, 'one tha
 $one->sql('CALL retain.begin_migration(); ALTER TABLE first ADD v int; CALL retain.end_migration()');
 $two->sql('INSERT INTO first VALUES (2, 2)');
 is($group->differences, '', 'a migration in SQL');
-is(join('', $group->on_all("SELECT finding, object FROM retain.check() WHERE finding <> 'gap'")), '', 'no findings');
+is(join('', $group->on_all("SELECT finding, object FROM retain.check('3 min') WHERE finding <> 'gap'")), '', 'no findings');
 
 done_testing();

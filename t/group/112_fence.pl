@@ -37,6 +37,8 @@ sub errors_of
 
 my $session = $one->background_psql('postgres');
 
+# A slow step gives a notice.
+$session->query_safe('SET client_min_messages = warning');
 $session->query_safe('CALL retain.begin_migration()');
 is($two->sql('SELECT count(*) FROM t'), 1, 'reads go on');
 like($two->error('SET lock_timeout = 10; DELETE FROM t'), qr/lock timeout/, 'writes wait');
@@ -100,14 +102,15 @@ is($group->migrate('UPDATE t SET w = id; ALTER TABLE t ALTER w SET NOT NULL, DRO
 	"4\n", 'a backfill sees every row, and no loser');
 
 # The statement outlasts wal_sender_timeout, and more follows than a socket holds.
-$one->configure(wal_sender_timeout => '8s');
+$one->configure(wal_sender_timeout => '20s');
 is($group->migrate(<<'SQL'), '', 'a long statement');
-CREATE FUNCTION slow() RETURNS bool LANGUAGE sql RETURN pg_sleep(10 * (current_setting('conflict_node_id')::int - 1)) IS NOT NULL;
+CREATE FUNCTION slow() RETURNS bool LANGUAGE sql RETURN pg_sleep(22 * (current_setting('conflict_node_id')::int - 1)) IS NOT NULL;
 BEGIN;
 CREATE MATERIALIZED VIEW slow AS SELECT slow();
 CREATE TABLE filler AS SELECT repeat('x', 1000) FROM generate_series(1, 20000);
 COMMIT;
 SQL
+$one->configure(wal_sender_timeout => undef);
 is($group->differences, '', 'does not cost the link its connection');
 
 like($one->error('BEGIN; CALL retain.begin_migration()'), qr/inside a transaction block/, 'not in a transaction');

@@ -84,8 +84,13 @@ $one->sql("SELECT injection_points_detach('pg_retain-migration-drained')");
 are_equal_and_writable('takes its fence away');
 
 $two->sql('CREATE INDEX clash ON t (id)');
+
+my $outcome = run_out_of_time(qr/could not end/, 'migrate', $one, qw(-- psql -Xc), 'CREATE UNIQUE INDEX IF NOT EXISTS clash ON t (id)');
+
+# One of the retries can fail for a slot that is still in use.
+$outcome = run_out_of_time(qr/already exists/, 'migrate', $one, '--finish') if $outcome !~ /already exists/;
 like(
-	run_out_of_time(qr/could not end/, 'migrate', $one, qw(-- psql -Xc), 'CREATE UNIQUE INDEX IF NOT EXISTS clash ON t (id)'),
+	$outcome,
 	qr/node "b" cannot apply the changes of node "a": relation "clash" already exists.*--finish/s,
 	'a statement that fails on the other node');
 like((run_program('migrate', $one, '--', 'true'))[1], qr/has not been ended/, 'keeps the next migration out');

@@ -47,6 +47,7 @@ $group->link($two, $one)->release;
 my $run = start_program(\$output, 'remove', 'c', '--via', $one, '--progress');
 
 $run->pump until $output =~ /waiting for node "b"/;
+$two->wait_for_event('logical replication apply worker', $verdict);
 $two->sql("SELECT injection_points_detach('$verdict'); SELECT injection_points_wakeup('$verdict')");
 $run->pump until $output =~ /waiting for node "a"/;
 $locker->quit;

@@ -48,6 +48,7 @@ foreach my $shift (-0.005, 0.005, 5, -5)
 			"$name: detected");
 		next if $shift > -1;
 
+		$sub->sql('SELECT pg_current_xact_id()');
 		$pair->wait_for_status('waiting_for', "publisher's clock");
 
 		my $xid = $sub->sql('SELECT pg_current_xact_id()');
@@ -64,8 +65,9 @@ foreach my $shift (-0.005, 0.005, 5, -5)
 	foreach my $pair (@pairs)
 	{
 		$pair->wait_for_horizon($xid);
-		is($pair->status("round(extract(epoch FROM clock_difference))"),
-			int($shift), "$pair->{name}: advances and shows the difference");
+		ok( $pair->status("round(extract(epoch FROM clock_difference))") == int($shift)
+			  || $pair->wait_for_clock_difference($shift),
+			"$pair->{name}: advances and shows the difference");
 	}
 }
 $_->alter('DISABLE') for @pairs;
@@ -93,7 +95,7 @@ $ahead->subscribe(with => 'copy_data = off, retain_dead_tuples = off');
 my $applied_after = $sub->sql('SELECT now()');
 
 $ahead->on_publisher('DELETE FROM t');
-$ahead->catch_up;
+$sub->wait_until('SELECT count(*) FROM t', '0');
 $sub->sql('VACUUM t');
 
 my $offset = $sub->log_offset;

@@ -35,6 +35,9 @@ $pair->wait_for_horizon;
 ok($pair->wait_for_status("status_interval IN ('1.6 s', '3.2 s', '6.4 s')"),
 	'doubles without feedback, and under the largest limit');
 
+# On a busy machine the short limits can be reached while there is work.
+my $stops = $pair->status('stops');
+
 my $session = $sub->background_psql('postgres');
 my ($xid, $pid) = split /\|/,
   $session->query_safe('BEGIN; SELECT pg_current_xact_id(), pg_backend_pid()');
@@ -48,7 +51,7 @@ ok($pair->wait_for_status('waiting_for', "local transaction $xid (prepared)"),
 	'also when prepared');
 $sub->sql("COMMIT PREPARED 'p'");
 $pair->wait_for_horizon($xid);
-is($pair->status('stops'), '0', 'the largest limit does not overflow');
+is($pair->status('stops'), $stops, 'the largest limit does not overflow');
 
 # Two nodes that subscribe to each other must not keep each other busy, and an
 # idle subscription must not reach its limit.
@@ -104,6 +107,7 @@ foreach my $stock (Retain::Node::stock_versions())
 		name => "sub$stock")->subscribe;
 }
 $_->wait_for_horizon for @pairs;
+$stops = $pair->status('stops');
 
 my @nodes = map { ($_->nodes)[0] } @pairs;
 my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
@@ -112,6 +116,6 @@ my @xids = map { $_->sql($next_xid) } @nodes;
 $pair->wait_for_status("last_advance < now() - interval '3.5 s'");
 is_deeply([ map { $_->sql($next_xid) } @nodes ],
 	\@xids, 'idle nodes assign no XIDs');
-is($pair->status('retention_active, stops'), 't|0', 'and do not stop');
+is($pair->status('retention_active, stops'), "t|$stops", 'and do not stop');
 
 done_testing();

@@ -76,6 +76,8 @@ foreach my $name (@names)
 foreach my $stall (@stalls{@names})
 {
 	$stall->{begin}->($stall->{pair});
+	$stall->{pair}->on_subscriber('SELECT pg_current_xact_id()');
+	$stall->{pair}->wait_for_status('waiting_for', qr/$stall->{cause}/);
 	$stall->{pair}->alter("SET ($limit)");
 }
 

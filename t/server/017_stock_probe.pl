@@ -66,7 +66,7 @@ foreach my $version (@versions)
 
 			# A checkpoint proves that it was not committing.
 			$pub->wait_until(
-				"SELECT query ~ 'pg_control_checkpoint[(][)]\$' FROM $probe");
+				"SELECT state = 'idle' AND query ~ 'pg_control_checkpoint[(][)]\$' FROM $probe");
 			$pair->on_publisher('CREATE TABLE moves_wal (); CHECKPOINT');
 		});
 

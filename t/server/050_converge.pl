@@ -212,13 +212,19 @@ $nodes[1]->restart;
 scenario('clocks 2 s apart', pace => 0.03);
 
 Retain::CoarseClock->start(0.125, 3, @nodes);
-scenario('tied commit times', pace => 0);
-isnt(
-	$nodes[1]->sql(
+
+# Clients that happen to take turns make no tie.
+my $ties;
+
+for (1 .. 5)
+{
+	scenario('tied commit times', pace => 0);
+	$ties = $nodes[1]->sql(
 		'SELECT count(*) FROM retain.conflicts
-		 WHERE local_commit_time = remote_commit_time'),
-	'0',
-	'commit times did tie');
+		 WHERE local_commit_time = remote_commit_time');
+	last if $ties;
+}
+cmp_ok($ties, '>', 0, 'commit times did tie');
 cmp_ok($all_conflicts, '>', 10 * @seeds, 'there were conflicts to resolve');
 
 done_testing();

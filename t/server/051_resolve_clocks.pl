@@ -33,27 +33,24 @@ $group->subscribe(wait => 0);
 $slow->sql('UPDATE t SET v = 1; INSERT INTO t VALUES (2, 1)');
 both_have('1:1 2:1', 'the first writes of a fresh pair stand');
 
-my $offset = $slow->log_offset;
-
 $fast->sql('UPDATE t SET v = 2 WHERE id = 1');
-$slow->wait_until(
-	"SELECT count(*) = 1 FROM pg_stat_activity
-	 WHERE wait_event = 'LogicalApplyClock'");
 $slow->wait_until('SELECT v = 2 FROM t WHERE id = 1');
 $slow->sql('UPDATE t SET v = 3 WHERE id = 1');
 both_have('1:3 2:1', 'a local write outranks the one that it overwrites');
-like(
-	$slow->log_since($offset),
-	qr/WARNING: .* is waiting \d+ ms for the local clock/,
-	'a long wait is reported');
 
 # A clock that is far off must not wedge the subscription.
+my $offset = $slow->log_offset;
+
 $fast->set_clock(3600);
 $fast->restart;
 $fast->sql('INSERT INTO t VALUES (3, 0)');
 $slow->wait_until(
 	"SELECT count(*) = 1 FROM pg_stat_activity
 	 WHERE wait_event = 'LogicalApplyClock'");
+like(
+	$slow->log_since($offset),
+	qr/WARNING: .* is waiting \d+ ms for the local clock/,
+	'a long wait is reported');
 $group->link($fast, $slow)->stall;
 is($slow->sql($rows), '1:3 2:1', 'a waiting worker can be stopped');
 

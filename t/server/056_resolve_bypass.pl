@@ -91,6 +91,7 @@ $node_b->sql(
 	$node_b->wait_until(
 		"SELECT command FROM retain.check('0') WHERE finding = 'apply_down'",
 		qr/SKIP/) =~ /^-- (ALTER SUBSCRIPTION a_to_b SKIP.*)/m);
+$node_a->wait_for_catchup('a_to_b', 'flush', $node_a->lsn('flush'));
 $group->settle;
 
 $node_b->crash;
@@ -125,7 +126,8 @@ $node_b->sql(
 	"SELECT pg_replication_origin_create('other');
 	 SELECT pg_replication_origin_session_setup('other');
 	 BEGIN; INSERT INTO u VALUES (1); ROLLBACK;
-	 BEGIN; SAVEPOINT s; TRUNCATE u; ROLLBACK TO s; UPDATE t SET v = 2; COMMIT");
+	 BEGIN; SAVEPOINT s; TRUNCATE u; ROLLBACK TO s; UPDATE t SET v = 2; COMMIT;
+	 SELECT pg_replication_origin_session_reset()");
 reports($group, 'third_node:t', 'a write under another origin');
 
 $node_b->sql(

@@ -87,9 +87,9 @@ is( $node_a->rows('t'),
 	'what it writes afterwards is not passed over');
 
 # By the time that a looks, b's WAL is longer than it was.
+$to_b->stall;
 restore_after(
 	sub {
-		$to_b->stall;
 		$node_b->sql('INSERT INTO t VALUES (6)');
 		$to_a->catch_up;
 	});

@@ -160,6 +160,7 @@ fails_over(
 	sub { take_over($standby); $node_b->crash });
 
 # A base backup has no slots, but it has the horizons.
+$to_b->wait_for_horizon;
 $to_b->stall;
 $node_b->sql('DELETE FROM t');
 $node_b->backup('plain');

@@ -70,7 +70,8 @@ foreach my $table (sort keys %rebuild)
 		"INSERT INTO $table SELECT generate_series(1, $rows), 1;
 		 DELETE FROM $table WHERE id <= $inserts AND id % 2 = 0;
 		 UPDATE $table SET id = -id WHERE id = 1;
-		 $rebuild{$table}");
+		 $rebuild{$table};
+		 SELECT pg_stat_force_next_flush()");
 
 	my (undef, $scanned) = reads_of_backlog($table);
 

@@ -102,6 +102,8 @@ delete_stands(
 	sub {
 		my $vacuum = $sub->background_psql('postgres', on_error_stop => 0);
 
+		# With these, the move lasts until it is cancelled.
+		$sub->sql('INSERT INTO t SELECT generate_series(1000, 21000), 0; DELETE FROM t WHERE id >= 1000');
 		$vacuum->query_until(
 			qr/started/, "SET vacuum_cost_delay = 100; SET vacuum_cost_limit = 1;
 			 SET vacuum_cost_page_dirty = 1000; CHECKPOINT;
@@ -194,7 +196,9 @@ $dropper->query_safe('BEGIN; DROP TABLE one');
 $dropper->query_until(
 	qr/go/, q{\echo go
 	DO $$ BEGIN
-		WHILE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted) LOOP
+		WHILE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted) AND
+			  EXISTS (SELECT FROM pg_locks WHERE relation = 'leaf'::regclass AND pid <> pg_backend_pid()
+						AND mode = 'ShareUpdateExclusiveLock') LOOP
 			PERFORM pg_sleep(0.001);
 		END LOOP;
 	END $$; COMMIT;

@@ -59,7 +59,7 @@ is($sub->sql($stored), 2, 'the store has two versions of a row');
 my $vacuum = $sub->background_psql('postgres');
 my $step = "FROM pg_stat_activity WHERE wait_event = 'retention-move-batch'";
 
-$sub->sql('INSERT INTO t VALUES (-1), (1), (2); DELETE FROM t');
+$sub->sql('INSERT INTO t VALUES (-1), (1), (2); DELETE FROM t; CHECKPOINT');
 $sub->sql("SELECT injection_points_attach('retention-move-batch', 'wait')");
 $vacuum->query_until(
 	qr/started/, "SET vacuum_cost_delay = 0.001; SET vacuum_cost_limit = 1;

@@ -245,10 +245,10 @@ sub faults
 	push @faults, "the nodes differ:\n" . join "\n\n", @digests if grep { $_ ne $digests[0] } @digests;
 	push @faults, grep { length } $group->on_all("SELECT 'diverged: ' || d FROM retain.divergences d");
 
-	# A deadlock only makes a worker start over.
+	# A deadlock, or a publisher that has just gone, only makes a worker start over.
 	foreach my $node ($group->nodes)
 	{
-		push @faults, grep { !/deadlock detected/ }
+		push @faults, grep { !/deadlock detected|could not connect to the publisher/ }
 		  $node->log_since($self->{offsets}{ $node->name } // 0) =~
 		  /\] ERROR:  (.*)\n(?:.*(?:DETAIL|HINT): .*\n(?:\t.*\n)*)*.*CONTEXT: (?:.*\n\t)*.*(?:processing remote data|resolving a unique)/g;
 		$self->{offsets}{ $node->name } = $node->log_offset;

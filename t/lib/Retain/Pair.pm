@@ -39,6 +39,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Retain::Node;
+use Retain::Poll;
 
 =pod
 
@@ -258,7 +259,13 @@ sub alter
 {
 	my ($self, $clause) = @_;
 
-	$self->on_subscriber("ALTER SUBSCRIPTION $self->{name} $clause");
+	# The launcher may start one more worker just after a DISABLE.
+	poll(
+		"no worker to be left for $clause",
+		sub {
+			eval { $self->on_subscriber("ALTER SUBSCRIPTION $self->{name} $clause"); 1 }
+			  or $@ !~ /worker is still running/ && die $@;
+		});
 	return;
 }
 
@@ -433,6 +440,27 @@ sub wait_for_horizon
 	$xid //= $self->on_subscriber('SELECT pg_current_xact_id()::xid');
 	$self->wait_for_status("age(horizon_xid) < age('$xid'::xid)");
 	return;
+}
+
+=pod
+
+=item $pair->wait_for_clock_difference(seconds)
+
+Run rounds until one has measured that difference of the clocks.  A reply that is
+slow to come gives less.
+
+=cut
+
+sub wait_for_clock_difference
+{
+	my ($self, $seconds) = @_;
+
+	return poll(
+		"a clock difference of $seconds s",
+		sub {
+			$self->wait_for_horizon;
+			$self->status("abs(extract(epoch FROM clock_difference) - ($seconds)) < 0.1") eq 't';
+		});
 }
 
 =pod
