@@ -219,6 +219,11 @@ compare_group(Group *group, bool repair)
 	require_alike(group);
 	readers = connect_again(group);
 	schemas_differ = group->nodes[0]->number != 0 && compare_schemas(readers);
+
+	/* A worker that is yet to connect may find a loss, which we are to clear. */
+	progress("waiting until every link works");
+	floor_await(group, floor_choose(group));
+
 	if (repair)
 		make_origins(group, 1);
 
@@ -253,7 +258,7 @@ compare_group(Group *group, bool repair)
 		printf("Differences from %s: %" PRId64 ".\n", node_label(group->nodes[0]), different);
 	else if (missed_ddl)
 		printf("The rows are equal, but the schemas are not, and a node may have missed a migration.\n"
-			   "Remove that node and join it anew, or if the differences are meant, use retain.confirm_equal().\n");
+			   "Remove that node with --force and join it anew, or if the differences are meant, use retain.confirm_equal().\n");
 	else if (repaired)
 		printf("The nodes are equal now.  What was replaced is in retain.conflicts.\n");
 	else

@@ -20,7 +20,9 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_publication.h"
 #include "commands/defrem.h"
+#include "commands/seclabel.h"
 #include "commands/tablespace.h"
 #include "migration.h"
 #include "miscadmin.h"
@@ -178,6 +180,42 @@ add_further_settings(List *fields, Node *tree)
 	return fields;
 }
 
+static char *
+find_field(List *fields, const char *name, bool required)
+{
+	for (int i = 0; i + 1 < list_length(fields); i += 2)
+	{
+		if (strcmp(list_nth(fields, i), name) == 0)
+			return list_nth(fields, i + 1);
+	}
+	if (required)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("a replicated statement lacks its \"%s\"", name));
+	return NULL;
+}
+
+/*
+ * Store that this node has the DDL of that transaction, for retain._last_ddl().
+ * Each has a label of its own, so that none waits for another.
+ */
+static void
+note_ddl(List *fields)
+{
+	char	   *time = find_field(fields, "transaction_time", true);
+	char	   *provider = psprintf("pg_retain.ddl.%s", time);
+	ObjectAddress labels;
+
+	ObjectAddressSet(labels, PublicationObjectIndexId, GroupPublication());
+	if (find_field(fields, "tuning", false) != NULL || GetSecurityLabel(&labels, provider) != NULL)
+		return;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	SetSecurityLabel(&labels, provider, time);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}
+
 void
 replay_send(Statement *statement)
 {
@@ -201,21 +239,7 @@ replay_send(Statement *statement)
 		fields = add(fields, psprintf(VALUE_PREFIX "%s", value->defname), strVal(value->arg));
 
 	ResolutionSendNotice(STATEMENT_NOTICE, fields);
-}
-
-static char *
-find_field(List *fields, const char *name, bool required)
-{
-	for (int i = 0; i + 1 < list_length(fields); i += 2)
-	{
-		if (strcmp(list_nth(fields, i), name) == 0)
-			return list_nth(fields, i + 1);
-	}
-	if (required)
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("a replicated statement lacks its \"%s\"", name));
-	return NULL;
+	note_ddl(fields);
 }
 
 /* Make a statement fit for a worker, which is always in a transaction. */
@@ -343,6 +367,7 @@ replay_statement(List *fields)
 	 * equally far.
 	 */
 	RetentionSetNote(MySubscription->oid, InvalidOid, "statement", find_field(fields, "statement_time", true));
+	note_ddl(fields);
 
 	/* These hold rows, and need the tables to be as they were. */
 	collision_before_commit();

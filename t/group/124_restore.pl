@@ -27,6 +27,17 @@ sub write_everywhere
 	return $group->settle;
 }
 
+sub restore
+{
+	my ($backup) = @_;
+
+	$three->stop('immediate');
+	rmtree($three->data_dir);
+	PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . "/$backup", $three->data_dir);
+	chmod 0700, $three->data_dir or die "chmod: $!";
+	return $three->start;
+}
+
 # The first has no slots, and the second has old ones.
 foreach my $kind (qw(backup backup_fs_cold))
 {
@@ -39,12 +50,7 @@ foreach my $kind (qw(backup backup_fs_cold))
 	my ($expected) = $group->digests;
 	my $rows = $one->sql('SELECT count(*) FROM t');
 
-	$three->stop('immediate');
-	rmtree($three->data_dir);
-	PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . "/$kind", $three->data_dir);
-	chmod 0700, $three->data_dir or die "chmod: $!";
-	$three->start;
-
+	restore($kind);
 	$three->wait_until("SELECT count(*) > 0 FROM retain.check() WHERE finding = 'may_differ'");
 	like(join(' ', run_program('status', $one)), qr/^1 .*may_differ/s, "$kind: it is reported");
 
@@ -58,37 +64,67 @@ foreach my $kind (qw(backup backup_fs_cold))
 	is((run_program('status', $one))[0], 0, "$kind: all is well");
 }
 
-$three->backup('old_schema');
-$group->migrate('ALTER TABLE t ALTER v SET DEFAULT 9');
+my $link = $group->link($one, $three);
+my $new_slot = "SELECT pg_drop_replication_slot('$link->{slot}'); CREATE TEMP TABLE moves_wal ();
+	SELECT pg_create_logical_replication_slot('$link->{slot}', 'pgoutput')";
+my $output = '';
 
-my $migrated = $one->lsn('flush');
+# A worker connects, and finds a loss, only when compare has begun.
+my $retry = $three->sql('SHOW wal_retrieve_retry_interval');
 
-$one->wait_until("SELECT bool_and(confirmed_flush_lsn >= '$migrated') FROM pg_replication_slots WHERE slot_type = 'logical'");
-$three->stop('immediate');
-rmtree($three->data_dir);
-PostgreSQL::Test::RecursiveCopy::copypath($three->backup_dir . '/old_schema', $three->data_dir);
-chmod 0700, $three->data_dir or die "chmod: $!";
-$three->start;
-must_run('join', $three, '--via', $one);
+$three->configure(wal_retrieve_retry_interval => '1h');
+$one->wait_until("SELECT pg_terminate_backend(active_pid) IS NULL FROM pg_replication_slots WHERE slot_name = '$link->{slot}'");
+$one->sql($new_slot);
+
+my $run = start_program(\$output, 'compare', $one, '--progress');
+
+$run->pump until $output =~ /waiting until every/;
+$three->configure(wal_retrieve_retry_interval => $retry);
+ok($run->finish, 'a comparison waits for a worker') or diag $output;
+is($three->sql('TABLE retain.divergences'), '', 'and clears what that has found');
+
+sub miss_migration
+{
+	my ($name, $sql, $author) = @_;
+
+	$three->backup($name);
+	must_run('migrate', $author, qw(-- psql -Xc), $sql);
+	foreach my $node ($one, $two)
+	{
+		my $lsn = $node->lsn('flush');
+
+		$node->wait_until("SELECT bool_and(confirmed_flush_lsn >= '$lsn') FROM pg_replication_slots WHERE slot_type = 'logical'");
+	}
+	restore($name);
+	must_run('join', $three, '--via', $one);
+	return;
+}
+
+miss_migration('own_grant', 'GRANT SELECT ON t TO PUBLIC', $three);
+like(join(' ', run_program('compare', $one, '--repair')),
+	qr/^1 .*node "c" has not run all of the last migration.*may have missed a migration/s,
+	'a node that has lost its own migration, which made no object');
+
+must_run('remove', 'c', '--via', $one, '--force');
+$three->sql('DROP TABLE t, log');
+must_run('join', $three, '--via', $one, '--name', 'c');
+unlike(must_run('compare', $one), qr/warning/, 'one that has joined anew has that migration');
+
+miss_migration('old_schema', 'ALTER TABLE t ALTER v SET DEFAULT 9', $one);
 like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*may have missed a migration)/s,
 	'a backup from before a migration');
 isnt($three->sql('TABLE retain.divergences'), '', 'keeps its errors');
 
 # The loss comes to light only when the schemas have been compared.
 my $locker = $two->background_psql('postgres');
-my $link = $group->link($one, $three);
-my $output = '';
 
+$output = '';
 $group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
 $locker->query_safe('BEGIN; LOCK log');
-
-my $run = start_program(\$output, 'compare', $one);
-
+$run = start_program(\$output, 'compare', $one);
 $two->wait_until('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
 $link->stall;
-$one->sql(
-	"SELECT pg_drop_replication_slot('$link->{slot}'); CREATE TEMP TABLE moves_wal ();
-	 SELECT pg_create_logical_replication_slot('$link->{slot}', 'pgoutput')");
+$one->sql($new_slot);
 $link->release;
 $three->wait_until('SELECT count(*) > 0 FROM retain.divergences');
 $locker->quit;
