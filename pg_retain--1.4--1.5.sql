@@ -92,25 +92,25 @@ $$;
 
 COMMENT ON PROCEDURE retain.lift_fence IS 'let this node take writes, although it may lack a part of the migration';
 
--- When the last transaction with replicated DDL began, by its first node's clock; or 0.
--- That tells a node that has missed one, whatever it changed.
-CREATE FUNCTION retain._last_ddl()
+-- How many transactions with replicated DDL this node has, which tells one that has missed any.
+-- Under the classoid of the publication's options, pg_dump would take the label for one of them.
+CREATE FUNCTION retain._ddl_count()
 RETURNS bigint
 LANGUAGE sql STABLE
-RETURN (SELECT coalesce(max(label::bigint), 0) FROM pg_seclabel JOIN pg_publication p ON p.oid = objoid
-        WHERE pubname = 'pg_retain' AND starts_with(provider, 'pg_retain.ddl.'));
+RETURN coalesce((SELECT label::bigint FROM pg_seclabel JOIN pg_publication p ON p.oid = objoid
+                 WHERE pubname = 'pg_retain' AND provider = 'pg_retain.ddl_count'), 0);
 
-CREATE FUNCTION retain._set_last_ddl(began bigint)
+CREATE FUNCTION retain._set_ddl_count(count bigint)
 RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
-  DELETE FROM pg_seclabel WHERE starts_with(provider, 'pg_retain.ddl.');
+  DELETE FROM pg_seclabel WHERE provider = 'pg_retain.ddl_count';
   INSERT INTO pg_seclabel
-    SELECT oid, to_regclass('pg_catalog.pg_publication_oid_index'), 0, 'pg_retain.ddl.' || began::text, began::text
-    FROM pg_publication WHERE pubname = 'pg_retain' AND began <> 0;
+    SELECT oid, to_regclass('pg_catalog.pg_publication_pubname_index'), 0, 'pg_retain.ddl_count', count::text
+    FROM pg_publication WHERE pubname = 'pg_retain';
 END;
 
-REVOKE ALL ON FUNCTION retain._set_last_ddl FROM PUBLIC;
+REVOKE ALL ON FUNCTION retain._ddl_count, retain._set_ddl_count FROM PUBLIC;
 
 -- The rest is what the migrating node asks of each node.
 
@@ -130,9 +130,6 @@ BEGIN
   -- Each link notes the last statement of a migration that it has run.
   DELETE FROM pg_shseclabel
   WHERE becomes <> 0 AND provider = 'pg_retain.0.statement' AND objoid IN (SELECT subid FROM retain._links());
-
-  -- Of the earlier migrations' labels, one is enough.
-  PERFORM retain._set_last_ddl(retain._last_ddl()) WHERE becomes <> 0;
 
   EXECUTE format('ALTER PUBLICATION pg_retain SET (migrating_node = %s)', becomes);
   RETURN true;

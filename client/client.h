@@ -200,6 +200,7 @@ extern Table *table_describe(Group *group, const char *name);
 /* schema.c */
 extern bool compare_schemas(Group *group);
 extern bool may_have_missed_ddl(Group *group);
+extern void level_ddl_counts(Group *group);
 
 /* differences.c */
 extern int64 compare_table(Group *readers, Group *writers, Table *table, const Floor *floor, int64 *skipped);

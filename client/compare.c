@@ -240,6 +240,8 @@ compare_group(Group *group, bool repair)
 	}
 	drop_origins();
 	missed_ddl = schemas_differ && may_have_missed_ddl(group);
+	if (schemas_differ && !missed_ddl && different == 0)
+		level_ddl_counts(group);
 
 	/*
 	 * A node that has lost its own rows has lost its place in their

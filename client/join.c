@@ -230,13 +230,13 @@ copy_donor(void)
 	char	   *after = psprintf("%s%sSELECT retain.advance_sequences();\n", node_record_sql(node),
 								 tables_publication_sql(donor, tables_query(donor),
 														psprintf("node_number = %d, joining", node->number)));
-	char	   *last_ddl = donor->can_migrate ? query_value(donor, "SELECT nullif(retain._last_ddl(), 0)") : NULL;
+	char	   *ddl_count = donor->can_migrate ? query_value(donor, "SELECT nullif(retain._ddl_count(), 0)") : NULL;
 	char	   *snapshot = make_slots();
 	Floor	   *floor = NULL;
 	Node	   *reader = NULL;
 
-	if (last_ddl != NULL)
-		after = psprintf("%sSELECT retain._set_last_ddl(%s);\n", after, last_ddl);
+	if (ddl_count != NULL)
+		after = psprintf("%sSELECT retain._set_ddl_count(%s);\n", after, ddl_count);
 
 	if (group->size > 1)
 	{

@@ -52,6 +52,8 @@
 #define VALUE_PREFIX "value."
 #define SETTING_PREFIX "setting."
 
+#define DDL_COUNT_PROVIDER "pg_retain.ddl_count"
+
 bool		replaying = false;
 
 /* A value that cannot be had here is an error, unless it may well be unused. */
@@ -180,38 +182,31 @@ add_further_settings(List *fields, Node *tree)
 	return fields;
 }
 
-static char *
-find_field(List *fields, const char *name, bool required)
-{
-	for (int i = 0; i + 1 < list_length(fields); i += 2)
-	{
-		if (strcmp(list_nth(fields, i), name) == 0)
-			return list_nth(fields, i + 1);
-	}
-	if (required)
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("a replicated statement lacks its \"%s\"", name));
-	return NULL;
-}
-
 /*
- * Store that this node has the DDL of that transaction, for retain._last_ddl().
- * Each has a label of its own, so that none waits for another.
+ * Add this transaction to retain._ddl_count(), once.  No other can do so at the
+ * same time: see hold_standing().
  */
 static void
-note_ddl(List *fields)
+count_transaction(void)
 {
-	char	   *time = find_field(fields, "transaction_time", true);
-	char	   *provider = psprintf("pg_retain.ddl.%s", time);
-	ObjectAddress labels;
+	static FullTransactionId counted_xid;
+	static int64 counted_as;
+	ObjectAddress object;
+	char	   *label;
+	int64		count;
 
-	ObjectAddressSet(labels, PublicationObjectIndexId, GroupPublication());
-	if (find_field(fields, "tuning", false) != NULL || GetSecurityLabel(&labels, provider) != NULL)
+	ObjectAddressSet(object, PublicationNameIndexId, GroupPublication());
+	label = GetSecurityLabel(&object, DDL_COUNT_PROVIDER);
+	count = label != NULL ? pg_strtoint64(label) : 0;
+
+	/* The rollback of a subtransaction may have taken it back. */
+	if (FullTransactionIdEquals(counted_xid, GetTopFullTransactionId()) && count == counted_as)
 		return;
+	counted_xid = GetTopFullTransactionId();
+	counted_as = count + 1;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	SetSecurityLabel(&labels, provider, time);
+	SetSecurityLabel(&object, DDL_COUNT_PROVIDER, psprintf(INT64_FORMAT, counted_as));
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 }
@@ -227,6 +222,8 @@ replay_send(Statement *statement)
 	fields = add(fields, "statement_time", psprintf(INT64_FORMAT, GetCurrentStatementStartTimestamp()));
 	if (statement->scope == SCOPE_TUNING)
 		fields = add(fields, "tuning", "");
+	else
+		count_transaction();
 
 	/* The name that it would get depends on each node's own indexes. */
 	if (IsA(statement->tree, IndexStmt) && OidIsValid(first_created(statement)))
@@ -239,7 +236,21 @@ replay_send(Statement *statement)
 		fields = add(fields, psprintf(VALUE_PREFIX "%s", value->defname), strVal(value->arg));
 
 	ResolutionSendNotice(STATEMENT_NOTICE, fields);
-	note_ddl(fields);
+}
+
+static char *
+find_field(List *fields, const char *name, bool required)
+{
+	for (int i = 0; i + 1 < list_length(fields); i += 2)
+	{
+		if (strcmp(list_nth(fields, i), name) == 0)
+			return list_nth(fields, i + 1);
+	}
+	if (required)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("a replicated statement lacks its \"%s\"", name));
+	return NULL;
 }
 
 /* Make a statement fit for a worker, which is always in a transaction. */
@@ -367,7 +378,8 @@ replay_statement(List *fields)
 	 * equally far.
 	 */
 	RetentionSetNote(MySubscription->oid, InvalidOid, "statement", find_field(fields, "statement_time", true));
-	note_ddl(fields);
+	if (find_field(fields, "tuning", false) == NULL)
+		count_transaction();
 
 	/* These hold rows, and need the tables to be as they were. */
 	collision_before_commit();

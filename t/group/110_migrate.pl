@@ -148,6 +148,17 @@ is((run_program('migrate', $one, '--', 'sh', '-c', 'kill $$'))[0], 143, 'one tha
 $one->sql('CALL retain.begin_migration(); ALTER TABLE first ADD v int; CALL retain.end_migration()');
 $two->sql('INSERT INTO first VALUES (2, 2)');
 is($group->differences, '', 'a migration in SQL');
+
+my $count = $one->sql('SELECT retain._ddl_count()');
+
+$group->migrate(
+	'BEGIN; SAVEPOINT s; GRANT SELECT ON first TO PUBLIC; ROLLBACK TO s; GRANT SELECT ON first TO PUBLIC;
+	 REVOKE ALL ON first FROM PUBLIC; COMMIT; BEGIN; DROP TABLE first; ROLLBACK; CREATE INDEX ON first (v)');
+is(join(' ', $group->on_all("SELECT retain._ddl_count() - $count")), '1 1', 'each node counts the transactions that change the schema');
+like(
+	($group->schemas)[0],
+	qr/^CREATE PUBLICATION pg_retain WITH \(publish = '[^']*'(?:, publish_\w+ = \w+)*\);/m,
+	'which is no option for a dump');
 is(join('', $group->on_all("SELECT finding, object FROM retain.check('3 min') WHERE finding <> 'gap'")), '', 'no findings');
 
 done_testing();

@@ -102,7 +102,7 @@ sub miss_migration
 
 miss_migration('own_grant', 'GRANT SELECT ON t TO PUBLIC', $three);
 like(join(' ', run_program('compare', $one, '--repair')),
-	qr/^1 .*node "c" has not run all of the last migration.*may have missed a migration/s,
+	qr/^1 .*node "c" has not run all of the group's migrations.*may have missed a migration/s,
 	'a node that has lost its own migration, which made no object');
 
 must_run('remove', 'c', '--via', $one, '--force');
@@ -120,6 +120,8 @@ my $locker = $two->background_psql('postgres');
 
 $output = '';
 $group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
+must_run('compare', $one);
+unlike(must_run('compare', $one), qr/migrations/, 'a missed migration that is accepted is named only once more');
 $locker->query_safe('BEGIN; LOCK log');
 $run = start_program(\$output, 'compare', $one);
 $two->wait_until('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');

@@ -330,7 +330,7 @@ Each node's schema as pg_dump has it.
 =item $group->differences()
 
 Wait for the links, and return the name of each respect in which the nodes are
-not as they should be: schema, rows, divergences, failures of apply.
+not as they should be: schema, rows, DDL count, divergences, failures of apply.
 
 =cut
 
@@ -366,7 +366,10 @@ sub differences
 	my @found;
 
 	$self->come_to_rest;
-	foreach my $aspect ([ schema => $self->schemas ], [ rows => $self->digests ])
+	foreach my $aspect (
+		[ schema => $self->schemas ],
+		[ rows => $self->digests ],
+		[ 'DDL count' => $self->on_all('SELECT retain._ddl_count()') ])
 	{
 		my ($name, $first, @others) = @$aspect;
 		my %lines = map { $_ => 1 } split /\n/, $first;
