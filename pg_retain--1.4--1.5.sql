@@ -93,22 +93,22 @@ $$;
 COMMENT ON PROCEDURE retain.lift_fence IS 'let this node take writes, although it may lack a part of the migration';
 
 -- How many transactions with replicated DDL this node has, which tells one that has missed any.
--- Under the classoid of the publication's options, pg_dump would take the label for one of them.
+-- As the publication's comment, the number comes through pg_upgrade and goes with the publication.
 CREATE FUNCTION retain._ddl_count()
 RETURNS bigint
 LANGUAGE sql STABLE
-RETURN coalesce((SELECT label::bigint FROM pg_seclabel JOIN pg_publication p ON p.oid = objoid
-                 WHERE pubname = 'pg_retain' AND provider = 'pg_retain.ddl_count'), 0);
+RETURN coalesce((SELECT substring(obj_description(oid, 'pg_publication') FROM '^DDL transactions: ([0-9]{1,18})')::bigint
+                 FROM pg_publication WHERE pubname = 'pg_retain'), 0);
 
 CREATE FUNCTION retain._set_ddl_count(count bigint)
 RETURNS void
-LANGUAGE sql
-BEGIN ATOMIC
-  DELETE FROM pg_seclabel WHERE provider = 'pg_retain.ddl_count';
-  INSERT INTO pg_seclabel
-    SELECT oid, to_regclass('pg_catalog.pg_publication_pubname_index'), 0, 'pg_retain.ddl_count', count::text
-    FROM pg_publication WHERE pubname = 'pg_retain';
-END;
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+  EXECUTE format('COMMENT ON PUBLICATION pg_retain IS %L', 'DDL transactions: ' || count);
+END
+$$;
 
 REVOKE ALL ON FUNCTION retain._ddl_count, retain._set_ddl_count FROM PUBLIC;
 

@@ -66,6 +66,7 @@ typedef struct Options
 	SimpleStringList excluded_tables;
 	SimpleStringList excluded_schemas;
 	bool		back;
+	bool		confirm;
 	bool		dry_run;
 	bool		finish;
 	bool		lift;
@@ -184,6 +185,7 @@ extern Group *group_of(Node *node);
 extern void group_add(Group *group, Node *node);
 extern Group *group_open(Node *first, Node *newcomer);
 extern void group_require_links(Group *group, Node *newcomer);
+extern void group_require_settled(Group *group);
 extern int	group_next_number(Group *group);
 
 /* floor.c */
@@ -200,7 +202,11 @@ extern Table *table_describe(Group *group, const char *name);
 /* schema.c */
 extern bool compare_schemas(Group *group);
 extern bool may_have_missed_ddl(Group *group);
-extern void level_ddl_counts(Group *group);
+
+/* missed.c */
+extern bool has_missed_migration(Node *node, Group *group);
+extern bool report_missed_migrations(Group *group);
+extern void confirm_migrations(Node *node);
 
 /* differences.c */
 extern int64 compare_table(Group *readers, Group *writers, Table *table, const Floor *floor, int64 *skipped);

@@ -173,11 +173,9 @@ require_alike(Group *group)
 {
 	const char *sql = "SELECT current_setting('server_encoding') || hashtextextended('alike', 0)";
 
+	group_require_settled(group);
 	foreach_member(node, group)
 	{
-		node_require_current(node);
-		if (node->migrating != 0)
-			pg_fatal("a migration has not been ended; run \"pg_retain migrate --finish\"");
 		if (strcmp(query_value(node, sql), query_value(group->nodes[0], sql)) != 0)
 			pg_fatal("%s has another encoding or byte order than %s", node_label(node), node_label(group->nodes[0]));
 	}
@@ -214,6 +212,7 @@ compare_group(Group *group, bool repair)
 	int64		different = -1;
 	bool		repaired = false;
 	bool		schemas_differ;
+	bool		behind;
 	bool		missed_ddl;
 
 	require_alike(group);
@@ -239,9 +238,8 @@ compare_group(Group *group, bool repair)
 		repaired = repaired || (repair && different > 0);
 	}
 	drop_origins();
-	missed_ddl = schemas_differ && may_have_missed_ddl(group);
-	if (schemas_differ && !missed_ddl && different == 0)
-		level_ddl_counts(group);
+	behind = report_missed_migrations(group);
+	missed_ddl = behind || (schemas_differ && may_have_missed_ddl(group));
 
 	/*
 	 * A node that has lost its own rows has lost its place in their
@@ -258,6 +256,8 @@ compare_group(Group *group, bool repair)
 
 	if (different > 0)
 		printf("Differences from %s: %" PRId64 ".\n", node_label(group->nodes[0]), different);
+	else if (behind)
+		printf("The rows are equal, but a node has missed a migration.\n");
 	else if (missed_ddl)
 		printf("The rows are equal, but the schemas are not, and a node may have missed a migration.\n"
 			   "Remove that node with --force and join it anew, or if the differences are meant, use retain.confirm_equal().\n");

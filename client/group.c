@@ -153,6 +153,20 @@ group_require_links(Group *group, Node *newcomer)
 }
 
 /*
+ * Exit unless each node has this release, and none a migration.
+ */
+void
+group_require_settled(Group *group)
+{
+	foreach_member(node, group)
+	{
+		node_require_current(node);
+		if (node->migrating != 0)
+			pg_fatal("a migration has not been ended; run \"pg_retain migrate --finish\"");
+	}
+}
+
+/*
  * Return the number for a new node.  Numbers go round, because a node that is lost may
  * have used values of which no other node's sequences know.
  */

@@ -425,6 +425,8 @@ command_join(void)
 
 	group_require_links(group, node);
 	check_name();
+	if (has_missed_migration(donor, group))
+		report("error", donor->title, "it has not run all of the group's migrations", "Use another node for --via.");
 	check_newcomer();
 	stop_at_errors();
 

@@ -28,7 +28,7 @@ static const Command commands[] = {
 	{"compare", command_compare, "ePrtw"},
 	{"init", command_init, "aNnPSTw"},
 	{"join", command_join, "aNnPtvw"},
-	{"migrate", command_migrate, "flPtw"},
+	{"migrate", command_migrate, "cflPtw"},
 	{"remove", command_remove, "FnPtvw"},
 	{"status", command_status, "jw"},
 };
@@ -40,6 +40,7 @@ static const struct option long_options[] = {
 	{"advertise", required_argument, NULL, 'a'},
 	{"back", no_argument, NULL, 'b'},
 	{"bindir", required_argument, NULL, 'B'},
+	{"confirm", no_argument, NULL, 'c'},
 	{"dry-run", no_argument, NULL, 'n'},
 	{"exclude-schema", required_argument, NULL, 'S'},
 	{"exclude-table", required_argument, NULL, 'T'},
@@ -103,6 +104,7 @@ help(const char *progname)
 	printf("\nOptions for migrate:\n");
 	printf("      --finish                  instead of a command, end an interrupted migration\n");
 	printf("      --lift                    instead, lift this node's fence whatever it lacks\n");
+	printf("      --confirm                 instead, say that DDL it missed was run by hand\n");
 	printf("\nOptions for status:\n");
 	printf("      --json                    print JSON\n");
 	printf("\nOptions for check-swap:\n");
@@ -148,6 +150,9 @@ parse_options(int argc, char **argv)
 				break;
 			case 'b':
 				options.back = true;
+				break;
+			case 'c':
+				options.confirm = true;
 				break;
 			case 'e':
 				conninfo_validate(optarg, "--peer", true);
@@ -252,8 +257,8 @@ main(int argc, char **argv)
 		usage_error("the first argument must be check, init, join, remove, migrate, compare, status or check-swap");
 	trouble_is_2 = command->run == command_compare;
 
-	if (command->run == command_migrate && (options.command != NULL) + options.finish + options.lift != 1)
-		usage_error("migrate needs either \"--\" and a command, or --finish, or --lift");
+	if (command->run == command_migrate && (options.command != NULL) + options.finish + options.lift + options.confirm != 1)
+		usage_error("migrate needs either \"--\" and a command, or --finish, --lift or --confirm");
 	if ((command->run == command_remove ? argc - optind < 2 : argc - optind != 2) ||
 		(command->run != command_migrate && options.command != NULL))
 		usage_error(psprintf("%s takes %s", command->name, command->run == command_remove ? "a node's name" : "one DSN"));

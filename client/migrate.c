@@ -116,6 +116,11 @@ command_migrate(void)
 	if (node->number == 0)
 		pg_fatal("%s is not a node of a group", node->title);
 
+	if (options.confirm)
+	{
+		confirm_migrations(node);
+		return 0;
+	}
 	if (options.lift)
 	{
 		execute(node, "CALL retain.lift_fence()");

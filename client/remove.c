@@ -196,11 +196,7 @@ drain_leaver(void)
 	Group		all = survivors;
 	int64		tries = timeout_ms(leaver) / FENCE_MS;
 
-	foreach_member(node, &survivors)
-	{
-		if (node->migrating != 0)
-			pg_fatal("a migration has not been ended; run \"pg_retain migrate --finish\"");
-	}
+	group_require_settled(&survivors);
 
 	progress("waiting for the changes of %s", node_label(leaver));
 	all.nodes[all.size++] = leaver;

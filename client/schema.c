@@ -4,8 +4,8 @@
  *	  Warn of objects that only some nodes of a group have, as after a failover that lost DDL.
  *
  * This goes by names, but for defaults and the bodies of functions, since a definition can
- * read otherwise once it has been dumped.  So we also ask how much DDL each node has run.
- * By itself a difference is no error, since a superuser may have meant it.
+ * read otherwise once it has been dumped.  By itself a difference is no error, since a
+ * superuser may have meant it.  See missed.c for what is one.
  *
  * Copyright (c) 2025, PostgreSQL Global Development Group
  *
@@ -31,53 +31,13 @@ static const char *const objects =
 "WHERE objid >= 16384 AND o.identity !~ '\\mpg_(temp|toast)(_\\w*)?\\.' AND o.schema IS DISTINCT FROM 'retain'\n"
 "  AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'e')";
 
-static char *
-highest_ddl_count(Group *group)
-{
-	char	   *count = "0";
-
-	foreach_member(node, group)
-		count = query_value(node, psprintf("SELECT greatest(retain._ddl_count(), %s)", count));
-	return count;
-}
-
-static bool
-compare_ddl_counts(Group *group)
-{
-	bool		differ = false;
-	char	   *count = highest_ddl_count(group);
-
-	foreach_member(node, group)
-	{
-		if (query_is_true(node, psprintf("SELECT retain._ddl_count() < %s", count)))
-		{
-			pg_log_warning("%s has not run all of the group's migrations", node_label(node));
-			pg_log_warning_hint("Unless that was made up for by hand, remove the node with --force, and join an empty database.");
-			differ = true;
-		}
-	}
-	return differ;
-}
-
-/*
- * A superuser has confirmed that what a node has missed was made up for.
- */
-void
-level_ddl_counts(Group *group)
-{
-	char	   *count = highest_ddl_count(group);
-
-	foreach_member(node, group)
-		execute(node, psprintf("SELECT retain._set_ddl_count(%s) WHERE retain._ddl_count() < %s", count, count));
-}
-
 /*
  * Warn of each difference, and return true if there is one.
  */
 bool
 compare_schemas(Group *group)
 {
-	bool		differ = compare_ddl_counts(group);
+	bool		differ = false;
 	Node	   *first = group->nodes[0];
 	char	   *expected = query_value(first, psprintf("SELECT ARRAY(%s)", objects));
 

@@ -29,6 +29,9 @@
 	"SELECT severity, finding, object, detail, command FROM retain.check()\n" \
 	"WHERE datname IS NULL OR datname = current_database()"
 
+/* The nodes that we have printed */
+static Group reached;
+
 /* Has any node a migration, and is a session at work on any? */
 static bool migrating = false;
 static bool attended = false;
@@ -86,6 +89,8 @@ print_node(Node *node)
 	/* A dump does not have the name. */
 	if (node->name == NULL)
 		node->name = psprintf("node%d", node->number);
+	if (reached.size < MAX_NODES)
+		reached.nodes[reached.size++] = node;
 	migrating = migrating || node->migrating != 0;
 	attended = attended || (node->can_migrate && query_is_true(node, "SELECT retain._is_attended()"));
 
@@ -116,6 +121,24 @@ print_peer(Node *node, PGresult *links, int i)
 	return false;
 }
 
+/* Print the names of the nodes that have missed a migration, and return true if there is one. */
+static bool
+print_missed_json(void)
+{
+	bool		found = false;
+
+	printf("\"missed_migration\" : [");
+	foreach_member(node, &reached)
+	{
+		if (!has_missed_migration(node, &reached))
+			continue;
+		printf("%s%s", found ? ", " : "", query_value(node, psprintf("SELECT to_json(%s::text)", literal(node, node->name))));
+		found = true;
+	}
+	printf("], ");
+	return found;
+}
+
 int
 command_status(void)
 {
@@ -135,8 +158,12 @@ command_status(void)
 	for (int i = 0; i < PQntuples(peers); i++)
 		healthy = print_peer(node, peers, i) && healthy;
 
+	printf("%s", options.json ? "\n], " : "");
+	if (options.json ? print_missed_json() : report_missed_migrations(&reached))
+		healthy = false;
+
 	if (options.json)
-		printf("\n], \"migration\" : %s}\n", !migrating ? "null" : attended ? "\"running\"" : "\"interrupted\"");
+		printf("\"migration\" : %s}\n", !migrating ? "null" : attended ? "\"running\"" : "\"interrupted\"");
 	else if (migrating && attended)
 		printf("A migration is running.\n");
 	else if (migrating)

@@ -336,6 +336,25 @@ withdraw(void)
 	}
 }
 
+/* A node that is behind would fail at the next statement, or pass for one that is not. */
+static void
+require_same_ddl(void)
+{
+	int64		first = pg_strtoint64(ask(&members[0], "retain._ddl_count()"));
+
+	for (Member *peer = members + 1; peer < members + nmembers; peer++)
+	{
+		int64		count = pg_strtoint64(ask(peer, "retain._ddl_count()"));
+
+		if (count != first)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("cannot migrate, since node \"%s\" has not run all of the group's migrations",
+						   count < first ? peer->name : members[0].name),
+					errhint("See \"pg_retain status\"."));
+	}
+}
+
 static void
 begin_migration(volatile bool *fenced)
 {
@@ -355,6 +374,7 @@ begin_migration(volatile bool *fenced)
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot migrate, since node \"%s\" %s", member->name, reason));
 	}
+	require_same_ddl();
 
 	/* Do as much of the waiting as possible while all can write. */
 	while (catch_up(deadline) && wait_for_null(1, psprintf("retain._long_writer(%d)", RAISE_MS), deadline))

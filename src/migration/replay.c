@@ -21,8 +21,8 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_publication.h"
+#include "commands/comment.h"
 #include "commands/defrem.h"
-#include "commands/seclabel.h"
 #include "commands/tablespace.h"
 #include "migration.h"
 #include "miscadmin.h"
@@ -52,7 +52,8 @@
 #define VALUE_PREFIX "value."
 #define SETTING_PREFIX "setting."
 
-#define DDL_COUNT_PROVIDER "pg_retain.ddl_count"
+/* Before retain._ddl_count(), in the publication's comment */
+#define COUNT_PREFIX "DDL transactions: "
 
 bool		replaying = false;
 
@@ -191,13 +192,11 @@ count_transaction(void)
 {
 	static FullTransactionId counted_xid;
 	static int64 counted_as;
-	ObjectAddress object;
-	char	   *label;
+	char	   *comment = GetComment(GroupPublication(), PublicationRelationId, 0);
 	int64		count;
 
-	ObjectAddressSet(object, PublicationNameIndexId, GroupPublication());
-	label = GetSecurityLabel(&object, DDL_COUNT_PROVIDER);
-	count = label != NULL ? pg_strtoint64(label) : 0;
+	if (comment == NULL || sscanf(comment, COUNT_PREFIX "%18" SCNd64, &count) != 1)
+		count = 0;
 
 	/* The rollback of a subtransaction may have taken it back. */
 	if (FullTransactionIdEquals(counted_xid, GetTopFullTransactionId()) && count == counted_as)
@@ -206,7 +205,7 @@ count_transaction(void)
 	counted_as = count + 1;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	SetSecurityLabel(&object, DDL_COUNT_PROVIDER, psprintf(INT64_FORMAT, counted_as));
+	CreateComments(GroupPublication(), PublicationRelationId, 0, psprintf(COUNT_PREFIX INT64_FORMAT, counted_as));
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 }

@@ -5,6 +5,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use PostgreSQL::Test::Utils;
 use Retain::Group;
 use Retain::Program;
 use Test::More;
@@ -155,10 +156,11 @@ $group->migrate(
 	'BEGIN; SAVEPOINT s; GRANT SELECT ON first TO PUBLIC; ROLLBACK TO s; GRANT SELECT ON first TO PUBLIC;
 	 REVOKE ALL ON first FROM PUBLIC; COMMIT; BEGIN; DROP TABLE first; ROLLBACK; CREATE INDEX ON first (v)');
 is(join(' ', $group->on_all("SELECT retain._ddl_count() - $count")), '1 1', 'each node counts the transactions that change the schema');
+$count++;
 like(
-	($group->schemas)[0],
-	qr/^CREATE PUBLICATION pg_retain WITH \(publish = '[^']*'(?:, publish_\w+ = \w+)*\);/m,
-	'which is no option for a dump');
+	(run_command([ qw(pg_dump --schema-only --binary-upgrade), $two->connstr('postgres') ]))[0],
+	qr/^COMMENT ON PUBLICATION pg_retain IS 'DDL transactions: $count';/m,
+	'and pg_upgrade gets the number');
 is(join('', $group->on_all("SELECT finding, object FROM retain.check('3 min') WHERE finding <> 'gap'")), '', 'no findings');
 
 done_testing();

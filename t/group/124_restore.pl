@@ -7,6 +7,7 @@ use warnings FATAL => 'all';
 
 use File::Path qw(rmtree);
 use PostgreSQL::Test::RecursiveCopy;
+use PostgreSQL::Test::Utils;
 use Retain::Group;
 use Retain::Program;
 use Test::More;
@@ -73,6 +74,7 @@ my $output = '';
 my $retry = $three->sql('SHOW wal_retrieve_retry_interval');
 
 $three->configure(wal_retrieve_retry_interval => '1h');
+$three->wait_until("SELECT current_setting('wal_retrieve_retry_interval') = '1h'");
 $one->wait_until("SELECT pg_terminate_backend(active_pid) IS NULL FROM pg_replication_slots WHERE slot_name = '$link->{slot}'");
 $one->sql($new_slot);
 
@@ -100,19 +102,50 @@ sub miss_migration
 	return;
 }
 
+my $behind = qr/node "c": it has not run all of the group's migrations/;
+
 miss_migration('own_grant', 'GRANT SELECT ON t TO PUBLIC', $three);
 like(join(' ', run_program('compare', $one, '--repair')),
-	qr/^1 .*node "c" has not run all of the group's migrations.*may have missed a migration/s,
+	qr/^1 .*$behind.*a node has missed a migration/s,
 	'a node that has lost its own migration, which made no object');
+
+$group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
+like(join(' ', run_program($_, $one)), qr/^1 .*$behind/s, "$_ names it, although it has no divergence") for qw(compare compare status);
+like(join(' ', run_program('status', $three, '--json')), qr/^1 .*"missed_migration" : \["c"\]/s, 'also in JSON');
+like(scalar $group->migrate('', $_), qr/node "c" has not run all/, 'no migration begins on ' . $_->name) for $one, $three;
+
+must_run('remove', 'b', '--via', $one);
+$two->sql('DROP TABLE t, log');
+like(join(' ', run_program('join', $two, '--via', $three)), qr/^1 .*has not run all.*another node for --via/s, 'no node copies it');
+must_run('join', $two, '--via', $one, '--name', 'b');
 
 must_run('remove', 'c', '--via', $one, '--force');
 $three->sql('DROP TABLE t, log');
 must_run('join', $three, '--via', $one, '--name', 'c');
 unlike(must_run('compare', $one), qr/warning/, 'one that has joined anew has that migration');
+like(must_run('migrate', $three, '--confirm'), qr/has missed no migration/, 'and nothing to confirm');
+
+# The manual's last resort
+$three->sql('SET pg_retain.local_ddl = on; CREATE VIEW v AS SELECT 1');
+$one->sql('CALL retain.begin_migration(); CREATE VIEW v AS SELECT 1');
+$three->wait_for_log(qr/relation "v" already exists.*?finished at \S+\n/s);
+like(join(' ', run_program('migrate', $three, '--confirm')), qr/^1 .*has not been ended/s, 'a migration must have ended to be confirmed');
+
+my ($finish_lsn) = slurp_file($three->logfile) =~ /relation "v" already exists.*?finished at (\S+)/s;
+
+$three->sql("ALTER SUBSCRIPTION pg_retain_a SKIP (lsn = '$finish_lsn')");
+must_run('migrate', $one, '--finish');
+like(join(' ', run_program('status', $one)), qr/^1 .*$behind/s, 'a node that has skipped DDL');
+must_run('migrate', $three, '--confirm');
+must_run('compare', $one, '--repair');
+is($group->migrate('DROP VIEW v') . $three->sql("SELECT to_regclass('v')"), '', 'migrates again once that is confirmed');
 
 miss_migration('old_schema', 'ALTER TABLE t ALTER v SET DEFAULT 9', $one);
-like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*may have missed a migration)/s,
+like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*$behind)/s,
 	'a backup from before a migration');
+must_run('migrate', $three, '--confirm');
+like(join(' ', run_program('compare', $one, '--repair')), qr/^1 (?=.*lacks default value)(?=.*may have missed a migration)/s,
+	'which was confirmed but not made up for');
 isnt($three->sql('TABLE retain.divergences'), '', 'keeps its errors');
 
 # The loss comes to light only when the schemas have been compared.
@@ -120,8 +153,7 @@ my $locker = $two->background_psql('postgres');
 
 $output = '';
 $group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
-must_run('compare', $one);
-unlike(must_run('compare', $one), qr/migrations/, 'a missed migration that is accepted is named only once more');
+like(must_run('compare', $one), qr/lacks default value/, 'a difference that is accepted is a warning');
 $locker->query_safe('BEGIN; LOCK log');
 $run = start_program(\$output, 'compare', $one);
 $two->wait_until('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
