@@ -94,8 +94,9 @@ foreach my $case (
 	is(join('', $group->on_all($errors)), '', 'and on both');
 }
 
-$node_a->sql("CREATE TABLE four (LIKE p); INSERT INTO four VALUES (4, 'a')");
-$node_b->sql('CREATE TABLE four (LIKE p)');
+$group->on_all('CREATE TABLE four (LIKE p)');
+$node_a->sql("INSERT INTO four VALUES (4, 'a')");
+$to_b->catch_up;
 $group->on_all('ALTER TABLE p ATTACH PARTITION four FOR VALUES IN (4)');
 $_->refresh('copy_data = off') for $group->links;
 $group->settle;
