@@ -109,6 +109,12 @@ command_adopt(Node *node, Node *via)
 	char	   *subscriptions[] = {find_subscription(node, via), find_subscription(via, node)};
 	bool		is_new = via->number == 0 || node->number == 0 || node->number == via->number;
 
+	/* A half that has no number has had no part in the other's migrations. */
+	Node	   *newcomer = node->number == 0 ? node : via;
+	char	   *ddl_count = newcomer->number == 0 ? ddl_count_sql(newcomer == node ? via : node) : "";
+
+	if (ddl_count[0] != '\0')
+		node_require_current(newcomer);
 	if (via->number == 0)
 		via->number = node->number == 1 ? 2 : 1;
 	if (node->number == 0 || node->number == via->number)
@@ -132,6 +138,7 @@ command_adopt(Node *node, Node *via)
 						   CREATE_EMPTY_PUBLICATION));
 	if (is_new)
 	{
+		execute(newcomer, ddl_count);
 		publish_tables(via, node);
 		publish_tables(node, via);
 		node_record_number(via, node->number);

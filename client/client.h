@@ -204,6 +204,7 @@ extern bool compare_schemas(Group *group);
 extern bool may_have_missed_ddl(Group *group);
 
 /* missed.c */
+extern char *ddl_count_sql(Node *node);
 extern bool has_missed_migration(Node *node, Group *group);
 extern bool report_missed_migrations(Group *group);
 extern void confirm_migrations(Node *node);

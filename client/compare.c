@@ -216,6 +216,7 @@ compare_group(Group *group, bool repair)
 	bool		missed_ddl;
 
 	require_alike(group);
+	behind = report_missed_migrations(group);
 	readers = connect_again(group);
 	schemas_differ = group->nodes[0]->number != 0 && compare_schemas(readers);
 
@@ -238,7 +239,6 @@ compare_group(Group *group, bool repair)
 		repaired = repaired || (repair && different > 0);
 	}
 	drop_origins();
-	behind = report_missed_migrations(group);
 	missed_ddl = behind || (schemas_differ && may_have_missed_ddl(group));
 
 	/*
@@ -279,6 +279,8 @@ command_compare(void)
 	if (group->size == 1)
 		pg_fatal("%s has no other node to be compared with", node->title);
 	group_require_links(group, NULL);
+	if (options.repair && has_missed_migration(node, group))
+		pg_fatal("%s has not run all of the group's migrations; repair from another node", node_label(node));
 
 	return compare_group(group, options.repair) ? 0 : 1;
 }

@@ -227,16 +227,13 @@ undo_later_rows(Node *reader, const Floor *floor)
 static char *
 copy_donor(void)
 {
-	char	   *after = psprintf("%s%sSELECT retain.advance_sequences();\n", node_record_sql(node),
+	char	   *after = psprintf("%s%s%sSELECT retain.advance_sequences();\n", node_record_sql(node),
 								 tables_publication_sql(donor, tables_query(donor),
-														psprintf("node_number = %d, joining", node->number)));
-	char	   *ddl_count = donor->can_migrate ? query_value(donor, "SELECT nullif(retain._ddl_count(), 0)") : NULL;
+														psprintf("node_number = %d, joining", node->number)),
+								 ddl_count_sql(donor));
 	char	   *snapshot = make_slots();
 	Floor	   *floor = NULL;
 	Node	   *reader = NULL;
-
-	if (ddl_count != NULL)
-		after = psprintf("%sSELECT retain._set_ddl_count(%s);\n", after, ddl_count);
 
 	if (group->size > 1)
 	{
@@ -425,8 +422,7 @@ command_join(void)
 
 	group_require_links(group, node);
 	check_name();
-	if (has_missed_migration(donor, group))
-		report("error", donor->title, "it has not run all of the group's migrations", "Use another node for --via.");
+	(void) report_missed_migrations(group);
 	check_newcomer();
 	stop_at_errors();
 

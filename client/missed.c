@@ -29,7 +29,19 @@ highest_count(Group *group)
 }
 
 /*
- * A migration may be running: a node's fence stands until it has what we saw elsewhere.
+ * Return statements that give a newcomer to the group this node's count.
+ */
+char *
+ddl_count_sql(Node *node)
+{
+	char	   *count = highest_count(group_of(node));
+
+	return strcmp(count, "0") == 0 ? "" : psprintf("SELECT retain._set_ddl_count(%s);\n", count);
+}
+
+/*
+ * A migration may be running: unless it is lifted by force, a node's fence stands until
+ * the node has what we saw elsewhere.
  */
 bool
 has_missed_migration(Node *node, Group *group)
@@ -49,11 +61,16 @@ report_missed_migrations(Group *group)
 
 	foreach_member(node, group)
 	{
+		bool		lifted;
+
 		if (!has_missed_migration(node, group))
 			continue;
+		lifted = query_is_true(node, "SELECT count(*) > 0 FROM retain._links() l, retain._divergences(l.subid)"
+							   " WHERE cause = 'fence_lifted'");
 		report("error", node_label(node), "it has not run all of the group's migrations",
-			   "Remove it with --force, and join an empty database.\n"
-			   "Or run the missing DDL there by hand, and then \"pg_retain migrate --confirm\".");
+			   psprintf("%sMove the application away, remove the node with --force, and join an empty database.\n"
+						"Or run the missing DDL there by hand, and then \"pg_retain migrate --confirm\".",
+						lifted ? "Its fence was lifted.  If apply says \"this node is not fenced\", follow that hint.  Otherwise:\n" : ""));
 		found = true;
 	}
 	return found;

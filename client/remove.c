@@ -341,7 +341,7 @@ typedef struct Standing
 	bool		queued;
 	bool		link_in_doubt;	/* it has a record that would go with a link */
 	bool		in_doubt;		/* it has any, but from a migration that we
-								 * ended */
+								 * ended, or it has missed one */
 } Standing;
 
 static Standing
@@ -361,7 +361,8 @@ get_standing(Node *node)
 		standing.link_in_doubt |= strcmp(PQgetvalue(result, 0, 2), "t") == 0;
 	}
 	standing.in_doubt = query_value(node, "SELECT 1 FROM " SUBSCRIPTIONS " CROSS JOIN retain._divergences(s.oid)"
-									" WHERE " RESOLVES " AND cause <> 'fence_lifted' LIMIT 1") != NULL;
+									" WHERE " RESOLVES " AND cause <> 'fence_lifted' LIMIT 1") != NULL ||
+		has_missed_migration(node, &survivors);
 	return standing;
 }
 

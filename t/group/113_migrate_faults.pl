@@ -111,6 +111,7 @@ $one->start;
 $group->release;
 $two->wait_until("SELECT apply_error ~ 'this node is not fenced' FROM retain.subscriptions");
 is($two->sql("SELECT to_regclass('unsent')"), '', 'a node without a fence runs no statement');
+like((run_program('status', $one))[1], qr/node "b": it has not run all.*\n *Its fence was lifted/, 'and is first told how to accept it');
 $two->sql('ALTER PUBLICATION pg_retain SET (migrating_node = 1)');
 must_run('migrate', $one, '--finish');
 $two->sql("SELECT retain.confirm_equal('pg_retain_a')");

@@ -113,13 +113,18 @@ $group->on_all('SELECT retain.confirm_equal(subname) FROM pg_subscription');
 like(join(' ', run_program($_, $one)), qr/^1 .*$behind/s, "$_ names it, although it has no divergence") for qw(compare compare status);
 like(join(' ', run_program('status', $three, '--json')), qr/^1 .*"missed_migration" : \["c"\]/s, 'also in JSON');
 like(scalar $group->migrate('', $_), qr/node "c" has not run all/, 'no migration begins on ' . $_->name) for $one, $three;
+like(join(' ', run_program('compare', $three, '--repair')), qr/^2 .*repair from another node/s, 'no repair takes its rows');
+
+$group->link($one, $three)->stall;
+like(join(' ', run_program('compare', $one, '--timeout', '100 ms')), qr/^2 .*$behind/s, 'it is named although it does not apply');
+$group->release;
 
 must_run('remove', 'b', '--via', $one);
 $two->sql('DROP TABLE t, log');
-like(join(' ', run_program('join', $two, '--via', $three)), qr/^1 .*has not run all.*another node for --via/s, 'no node copies it');
-must_run('join', $two, '--via', $one, '--name', 'b');
+like(join(' ', run_program('join', $two, '--via', $one)), qr/^1 .*$behind/s, 'no node joins');
 
 must_run('remove', 'c', '--via', $one, '--force');
+must_run('join', $two, '--via', $one, '--name', 'b');
 $three->sql('DROP TABLE t, log');
 must_run('join', $three, '--via', $one, '--name', 'c');
 unlike(must_run('compare', $one), qr/warning/, 'one that has joined anew has that migration');
