@@ -20,6 +20,8 @@ $group->form;
 
 sub write_everywhere
 {
+	# An update of many rows can deadlock with the apply of another.
+	$group->stall;
 	$group->on_all(
 		'INSERT INTO t (v) SELECT 0 FROM generate_series(1, 5); INSERT INTO log VALUES (1);
 		 UPDATE t SET v = v + 1 WHERE id % 3 = 0');
