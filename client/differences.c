@@ -20,7 +20,9 @@
 #include "fe_utils/string_utils.h"
 
 #define BYTES_PER_BUCKET	16384
-#define MAX_BUCKETS			65536
+
+/* The sums of more would not stay in the processor's cache. */
+#define MAX_BUCKETS			16384
 
 /* Rows that are fetched, or looked into, at a time; a batch also ends at a size */
 #define BATCH_ROWS			256
