@@ -67,7 +67,19 @@ my @operations = (
 		}
 	],
 	[ 'a node joins' => sub { $group->admit(shift @spares, $_[0]); return } ],
-	[ 'a node is cut off' => sub { $_->stall for links_of($_[0]); return } ],
+	[
+		'a node is cut off' => sub {
+			my ($node) = @_;
+			my $id = 0;
+
+			$_->stall for links_of($node);
+
+			# In as few as ten seeds, the clients alone may never collide.
+			$_->sql('INSERT INTO t (seed, id, plain) VALUES (-2, ' . ++$id . ', 0)')
+			  for $node, pick(grep { $_ != $node } $group->nodes);
+			return;
+		}
+	],
 	[
 		'the schema is migrated' => sub {
 			my $n = ++$last_id;
